@@ -1,0 +1,1 @@
+"""Everything that acts: commands, connections, files on disk."""

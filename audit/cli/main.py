@@ -1,0 +1,106 @@
+"""The `railcheck` command: finds the subcommand and turns errors into exit statuses."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from railcheck import __version__
+
+EXIT_BAD_INPUT = 2
+EXIT_INTERNAL = 4
+
+# Each name is a module beside this one that defines `command`. The summaries are here so that
+# `--help` imports none of them.
+COMMANDS = {
+    "demo": "Run the whole pipeline on a simulated cluster.",
+    "audit": "Audit a fleet.",
+    "triage": "Find what is wrong with one node, now.",
+    "analyze": "Judge a run folder or saved command output, offline.",
+    "checks": "List the checks.",
+    "explain": "Show one check's reason, evidence and fix.",
+    "inventory": "Validate an inventory, or write one from live nodes.",
+    "report": "Render a run in another format.",
+    "diff": "Compare two runs.",
+    "history": "Show findings and trends over past runs.",
+    "merge": "Join the shards of a fleet into one run.",
+    "harden": "Plan, apply, verify and roll back fixes.",
+    "whatif": "Score proposed hardware or a proposed change.",
+    "calibrate": "Fit the risk model to a run's measurements.",
+    "trace": "Explain a slow job from its traces.",
+    "tune": "Choose collective settings for this cluster.",
+    "fakes": "Make, replay and serve recordings.",
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="railcheck")
+def cli() -> None:
+    """Audit and harden GPU and HPC clusters.
+
+    Exit status: 0 pass, 1 a check failed, 2 bad usage or input, 3 something could not be seen,
+    4 internal error or interruption.
+    """
+
+
+def run(args: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status. A command returns its own, or None for 0."""
+    from railcheck.inventory.errors import InputError
+
+    try:
+        return int(cli.main(args, prog_name="railcheck", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return EXIT_BAD_INPUT
+    except InputError as error:
+        _complain(str(error))
+        return EXIT_BAD_INPUT
+    except (KeyboardInterrupt, click.Abort):
+        _complain("interrupted")
+    except SystemExit as stop:
+        # click exits 1 on a closed pipe, which here would read as "a check failed".
+        if not isinstance(stop.__context__, BrokenPipeError):
+            raise
+    except OSError as error:
+        _complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except Exception as error:
+        if os.environ.get("RAILCHECK_DEBUG"):
+            raise
+        _complain(f"internal error: {type(error).__name__}: {error}\nSet RAILCHECK_DEBUG=1 for a traceback.")
+    return EXIT_INTERNAL
+
+
+def _complain(message: str) -> None:
+    from railcheck.reports.text import printable
+
+    click.echo("railcheck: " + "\n".join(map(printable, message.split("\n"))), err=True)
+
+
+def main() -> NoReturn:
+    # Cron and systemd stop a job with these; they get the same clean-up as Ctrl-C.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) is signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(run())

@@ -1,0 +1,1 @@
+"""The order of each job: collect, judge, report."""

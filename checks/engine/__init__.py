@@ -1,0 +1,1 @@
+"""Turns a snapshot into results by running the declared checks."""

@@ -1,0 +1,1 @@
+"""Commands, each beside its parser."""

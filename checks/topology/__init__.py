@@ -1,0 +1,1 @@
+"""Nodes and fabrics as graphs."""

@@ -1,0 +1,1 @@
+"""Recordings, the cluster simulator and scrubbing."""

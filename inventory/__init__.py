@@ -1,0 +1,1 @@
+"""Hosts, groups, hardware profiles and waivers."""

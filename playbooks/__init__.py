@@ -1,0 +1,1 @@
+"""Fixes as data, and findings turned into plans."""
