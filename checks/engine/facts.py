@@ -1,0 +1,152 @@
+"""Supplying the facts of one node, subnet or fleet, each worked out once."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from railcheck.checks.engine.catalogue import Catalogue
+from railcheck.checks.engine.needs import FactType, Need, need, needs_of
+from railcheck.checks.engine.reading import parse, takes_all_records
+from railcheck.checks.model.command import Command
+from railcheck.checks.model.fact import AnyProvider, Sample, Samples, Unseen
+from railcheck.checks.model.snapshot import PREVIOUS_RUN, Capture, Record
+
+T = TypeVar("T")
+Reading = tuple[AnyProvider, Command, list[Record]]
+
+
+class Facts:
+    """The facts behind one capture.
+
+    Saved output may hold several files for one fact. Each must be judged, or a fault in the second
+    would pass: `view` picks the file, and `views` tells afterwards how many there are.
+    """
+
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        given: dict[FactType, Any],
+        capture: Capture | None = None,
+        saved: bool = False,
+        view: int = 0,
+    ) -> None:
+        self._catalogue = catalogue
+        self._known = dict(given)
+        self._capture = capture
+        self._saved = saved
+        self._view = view
+        self.views = 1
+        self._records: dict[str, list[Record]] = {}
+        for record in capture.records if capture else ():
+            self._records.setdefault(record.command, []).append(record)
+
+    def get(self, fact: type[T]) -> T:
+        value: T = self.value(need(fact))
+        if isinstance(value, Unseen):
+            raise value
+        return value
+
+    def give(self, fact: FactType, value: object) -> None:
+        self._known[fact] = value
+
+    def value(self, wanted: Need) -> Any:
+        """The fact, or the `Unseen` that says why there is none."""
+        if wanted.fact not in self._known:
+            try:
+                self._known[wanted.fact] = self._work_out(wanted)
+            except Unseen as cause:
+                # A fresh copy drops the traceback, which would keep the capture in memory.
+                self._known[wanted.fact] = Unseen(cause.cause, cause.not_asked)
+        return self._known[wanted.fact]
+
+    def arguments(self, function: Callable[..., Any]) -> list[Any]:
+        """What to call a function with. Raises the cause if a fact that it must have is missing."""
+        arguments, causes = [], []
+        for each in needs_of(function):
+            value = self.value(each)
+            if isinstance(value, Unseen) and not each.accepts_unseen:
+                if not each.accepts_none:
+                    causes.append(value)
+                value = None
+            arguments.append(value)
+        if causes:
+            raise _most_telling(causes)
+        return arguments
+
+    def records_behind(self, function: Callable[..., Any]) -> list[Record]:
+        commands = self._catalogue.commands_of(function)
+        return [record for each in commands for record in reversed(self._records.get(each.name, ()))]
+
+    def _work_out(self, wanted: Need) -> Any:
+        providers = self._catalogue.providers.get(wanted.inner)
+        if not providers or wanted.wrapper not in (None, Samples):
+            raise TypeError(f"{wanted.fact} is not available at this level")
+        causes = []
+        for provider in providers:
+            try:
+                if provider.command is None:
+                    return self.derive(provider)
+                if self._saved:
+                    return self._read_saved(providers, wanted)
+                return self._read(provider, provider.command, wanted)
+            except Unseen as cause:
+                causes.append(cause)
+        raise _most_telling(causes)
+
+    def derive(self, provider: AnyProvider) -> Any:
+        arguments = self.arguments(provider.function)
+        try:
+            return provider(*arguments)
+        except Unseen:
+            raise
+        except Exception as error:
+            raise Unseen(internal_error(provider.function, error)) from error
+
+    def _read(self, reader: AnyProvider, command: Command, wanted: Need) -> Any:
+        by_sample: dict[int, list[Record]] = {}
+        for record in self._records.get(command.name, ()):
+            by_sample.setdefault(record.sample, []).append(record)
+        if not by_sample.keys() - {PREVIOUS_RUN}:
+            raise self._no_record(command)
+        latest = by_sample.pop(max(by_sample))
+        value = parse(reader, command, latest)
+        if wanted.wrapper is None:
+            return value
+        samples: Samples[Any] = Samples()
+        for number, records in sorted(by_sample.items()):
+            try:
+                earlier = parse(reader, command, records)
+            except Unseen:
+                continue  # The check sees one reading fewer, and says that it has no rate.
+            samples.append(Sample(earlier, records[0].started, number == PREVIOUS_RUN))
+        samples.append(Sample(value, latest[0].started, False))
+        return samples
+
+    def _read_saved(self, providers: list[AnyProvider], wanted: Need) -> Any:
+        readings: list[Reading] = []
+        commands = [(each, each.command) for each in providers if each.command]
+        for reader, command in commands:
+            records = self._records.get(command.name, [])
+            files = [records] if takes_all_records(reader) else [[each] for each in records]
+            readings += [(reader, command, each) for each in files if each]
+        if not readings:
+            typed = next((each for reader, each in commands if reader.recognise), commands[0][1])
+            raise Unseen(f"no saved output of {typed.display}", not_asked=True)
+        self.views = max(self.views, len(readings))
+        value = parse(*readings[self._view % len(readings)])
+        return value if wanted.wrapper is None else Samples([Sample(value, 0.0, False)])
+
+    def _no_record(self, command: Command) -> Unseen:
+        if not command.collected:
+            return Unseen(f"{command.display} is read from saved output only", not_asked=True)
+        if self._capture and self._capture.failure:
+            return Unseen(self._capture.failure.detail)
+        return Unseen(f"{command.name} is not in the snapshot")
+
+
+def _most_telling(causes: list[Unseen]) -> Unseen:
+    cause = next((each for each in causes if not each.not_asked), causes[0])
+    return Unseen(cause.cause, cause.not_asked)
+
+
+def internal_error(function: Callable[..., Any], error: Exception) -> str:
+    return f"internal error in {function.__name__}: {type(error).__name__}: {error}"

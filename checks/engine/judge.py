@@ -1,0 +1,209 @@
+"""Judging a snapshot: each node alone, then peers, subnets and the fleet from what was kept of them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from railcheck import __version__
+from railcheck.checks.engine.catalogue import Catalogue, Level, builtin
+from railcheck.checks.engine.facts import Facts
+from railcheck.checks.engine.needs import FactType, need, needs_of
+from railcheck.checks.engine.settle import fold_under_causes, merge, verdict_of, waive
+from railcheck.checks.engine.stages import Step, plain, to_result
+from railcheck.checks.facts.hardware import Hardware
+from railcheck.checks.model.check import Check, skipped, thresholds_of
+from railcheck.checks.model.fact import Fleet, Peers, ProbeCaptures, Subnet, Unseen
+from railcheck.checks.model.result import FLEET, Judged, NodeInfo, Result, Results
+from railcheck.checks.model.risk import Risk
+from railcheck.checks.model.snapshot import Capture, Manifest, Scope, Snapshot
+from railcheck.inventory.model import Inventory, Node
+from railcheck.inventory.profile import Profile
+
+
+@dataclass
+class NodeOutcome:
+    """What remains of a node once it is judged. It can cross a process boundary."""
+
+    name: str
+    results: list[Result]
+    kept: list[Any]
+
+
+class Judge:
+    def __init__(
+        self, snapshot: Snapshot, catalogue: Catalogue | None = None, inventory: Inventory | None = None
+    ) -> None:
+        self.snapshot = snapshot
+        self.manifest = snapshot.manifest
+        self.catalogue = catalogue or builtin()
+        self.inventory = inventory or Inventory.model_validate(self.manifest.inventory)
+        self.checks = self.catalogue.select(self.manifest.only, self.inventory.checks.skip)
+        needs = self.catalogue.closure(self.catalogue.needs_of_run(self.checks))
+        self._steps: dict[Level, list[Step]] = {level: [] for level in Level}
+        for check in self.checks:
+            for stage in check.stages:
+                step = Step(check, stage, frozenset(thresholds_of(stage)))
+                self._steps[self.catalogue.level(needs_of(stage))].append(step)
+        kept = [need(fact) for fact in dict.fromkeys(x.inner for x in needs if x.wrapper in (Fleet, Peers))]
+        self._kept_of_subnets = [each for each in kept if self.catalogue.level([each]) is Level.SUBNET]
+        self._kept_of_nodes = [each for each in kept if each not in self._kept_of_subnets]
+        self._given: dict[FactType, Any] = {Inventory: self.inventory, Manifest: self.manifest}
+
+    def all(self) -> Results:
+        return self.conclude(map(self.node, self.manifest.nodes))
+
+    def facts_of(self, name: str) -> Facts:
+        """The facts of one node, for callers that act on them."""
+        return next(self._node_views(name))
+
+    def node(self, name: str) -> NodeOutcome:
+        thresholds = self.inventory.node(name).thresholds
+        outcome = NodeOutcome(name, [], [])
+        for view, facts in enumerate(self._node_views(name)):
+            exemptions = _Exemptions(facts)
+            for step in self._steps[Level.NODE]:
+                reason = exemptions.of(step.check)
+                if reason is None:
+                    outcome.results += step.run(facts, name, thresholds)
+                elif step.is_first:
+                    outcome.results.append(to_result(step.check, skipped(reason), name))
+            if view == 0:
+                outcome.kept = [facts.value(each) for each in self._kept_of_nodes]
+        return outcome
+
+    def conclude(self, outcomes: Iterable[NodeOutcome]) -> Results:
+        said: list[Result] = []
+        fleets: dict[FactType, Fleet[Any]] = {each.fact: Fleet({}) for each in self._kept_of_nodes}
+        for outcome in outcomes:
+            said += outcome.results
+            for fleet, value in zip(fleets.values(), outcome.kept, strict=True):
+                _keep(fleet, outcome.name, value)
+        given = self._given | {_of(Fleet, fact): fleet for fact, fleet in fleets.items()}
+        probes = [self.snapshot.read(Scope.PROBE, name) for name in self.snapshot.names(Scope.PROBE)]
+        given[ProbeCaptures] = ProbeCaptures(probes)
+        said += self._judge_subnets(given)
+        nodes = [self._describe(name, fleets[Hardware].seen.get(name)) for name in self.manifest.nodes]
+        said += self._judge_peers(nodes, fleets, given)
+        facts = Facts(self.catalogue, given)
+        for step in self._steps[Level.FLEET]:
+            said += step.run(facts, FLEET, self.inventory.thresholds)
+        return self._results(merge([*said, *self._never_run(said)]), nodes, facts)
+
+    def _views(self, capture: Capture, given: dict[FactType, Any]) -> Iterator[Facts]:
+        view, views = 0, 1
+        while view < views:
+            facts = Facts(self.catalogue, given | {Capture: capture}, capture, self.manifest.saved, view)
+            yield facts
+            view, views = view + 1, max(views, facts.views)
+
+    def _node_views(self, name: str) -> Iterator[Facts]:
+        node = self.inventory.node(name)
+        given = self._given | {Node: node, Profile: node.profile}
+        return self._views(self.snapshot.read(Scope.NODE, name), given)
+
+    def _judge_subnets(self, given: dict[FactType, Any]) -> list[Result]:
+        """Also adds what is kept of each subnet to `given`."""
+        said: list[Result] = []
+        fleets: list[Fleet[Any]] = [Fleet({}) for _ in self._kept_of_subnets]
+        for name in self.snapshot.names(Scope.SUBNET):
+            capture = self.snapshot.read(Scope.SUBNET, name)
+            for view, facts in enumerate(
+                self._views(capture, given | {Subnet: Subnet(name, capture.labels)})
+            ):
+                for step in self._steps[Level.SUBNET]:
+                    said += step.run(facts, name, self.inventory.thresholds)
+                for fleet, each in zip(fleets, self._kept_of_subnets, strict=True) if view == 0 else ():
+                    _keep(fleet, name, facts.value(each))
+        for fleet, each in zip(fleets, self._kept_of_subnets, strict=True):
+            given[_of(Fleet, each.fact)] = fleet
+        return said
+
+    def _describe(self, name: str, hardware: Hardware | None) -> NodeInfo:
+        node = self.inventory.node(name)
+        return NodeInfo(name, node.group, node.hardware, str(hardware or "unidentified hardware"))
+
+    def _judge_peers(
+        self, nodes: list[NodeInfo], fleets: dict[FactType, Fleet[Any]], given: dict[FactType, Any]
+    ) -> Iterator[Result]:
+        groups: dict[tuple[str | None, str], list[str]] = {}
+        for node in nodes:
+            groups.setdefault((node.hardware, node.peers), []).append(node.name)
+        for names in groups.values():
+            first = self.inventory.node(names[0])
+            peers = {_of(Peers, fact): _among(fleet, names) for fact, fleet in fleets.items()}
+            facts = Facts(self.catalogue, given | peers | {Profile: first.profile})
+            for step in self._steps[Level.PEERS]:
+                yield from step.run(facts, FLEET, first.thresholds)
+
+    def _never_run(self, said: list[Result]) -> Iterator[Result]:
+        heard = {result.check for result in said}
+        for check in self.catalogue.checks.values():
+            if check.id not in heard:
+                reason = "no InfiniBand subnet was read" if check in self.checks else "not asked for"
+                yield to_result(check, skipped(reason), FLEET)
+
+    def _results(self, results: list[Result], nodes: list[NodeInfo], facts: Facts) -> Results:
+        manifest = self.manifest
+        notes = waive(results, self.inventory.waivers, manifest.created.date())
+        fold_under_causes(results, self.catalogue.checks)
+        facts.give(Judged, Judged(results))
+        risk = facts.value(need(Risk)) if Risk in self.catalogue.providers else Risk([], [])
+        if isinstance(risk, Unseen):
+            notes.append(f"Risk was not scored: {risk}")
+            risk = Risk([], [])
+        details = {}
+        for name, section in sorted(self.catalogue.sections.items()):
+            try:
+                details[name] = plain(facts.derive(section))
+            except Unseen as cause:
+                if not cause.not_asked:
+                    notes.append(f"No details of {name}: {cause}")
+        return Results(
+            verdict=verdict_of(results, manifest.fail_on),
+            source=manifest.source,
+            created=manifest.created,
+            railcheck=__version__,
+            profile=manifest.profile,
+            fail_on=manifest.fail_on,
+            saved=manifest.saved,
+            unrecognised=manifest.unrecognised,
+            notes=notes,
+            nodes=nodes,
+            results=results,
+            risk=risk,
+            details=details,
+        )
+
+
+class _Exemptions:
+    """Why checks do not apply to one node."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self._reasons: dict[object, str | None] = {None: None}
+
+    def of(self, check: Check) -> str | None:
+        if check.unless and check.unless not in self._reasons:
+            try:
+                self._reasons[check.unless] = check.unless(*self._facts.arguments(check.unless))
+            except Unseen:
+                self._reasons[check.unless] = None
+        return self._reasons[check.unless]
+
+
+def _of(wrapper: Any, fact: FactType) -> FactType:
+    return wrapper[fact]
+
+
+def _keep(fleet: Fleet[Any], name: str, value: object) -> None:
+    if isinstance(value, Unseen):
+        fleet.unseen[name] = value
+    else:
+        fleet.seen[name] = value
+
+
+def _among(fleet: Fleet[Any], names: list[str]) -> Peers[Any]:
+    return Peers(
+        {name: fleet.seen[name] for name in names if name in fleet.seen},
+        {name: fleet.unseen[name] for name in names if name in fleet.unseen},
+    )

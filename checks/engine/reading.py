@@ -1,0 +1,27 @@
+"""From a command's records to its fact, or to the reason why there is none."""
+
+from typing import Any
+
+from railcheck.checks.engine.needs import annotations
+from railcheck.checks.model.command import Command
+from railcheck.checks.model.fact import AnyProvider, Unseen
+from railcheck.checks.model.snapshot import Record
+from railcheck.checks.model.usable import usable_text
+
+
+def takes_all_records(reader: AnyProvider) -> bool:
+    return bool(annotations(reader.function)[0] == list[Record])
+
+
+def parse(reader: AnyProvider, command: Command, records: list[Record]) -> Any:
+    """The fact in one reading of a command."""
+    given: object = records
+    if not takes_all_records(reader):
+        text = usable_text(command, records[-1])
+        given = text if annotations(reader.function)[0] is str else records[-1]
+    try:
+        return reader(given)
+    except Unseen:
+        raise
+    except Exception as error:
+        raise Unseen(f"unrecognised output from {command.display} ({type(error).__name__})") from error

@@ -1,0 +1,121 @@
+"""From all that the checks said to the final list and the verdict."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+
+from railcheck.checks.model.check import Check
+from railcheck.checks.model.result import GRAVITY, PROBLEMS, Result, Status, Verdict
+from railcheck.inventory.waivers import Waiver
+
+UNSETTLED = (*PROBLEMS, Status.UNKNOWN)
+REACHABLE = "host.reachable"
+
+
+def merge(results: Iterable[Result]) -> list[Result]:
+    """One result for each check, node and component; a pass only where there is nothing worse."""
+    by_check: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        by_check.setdefault((result.node, result.check), []).append(result)
+    merged = []
+    for key in sorted(by_check):
+        said = by_check[key]
+        merged += said if len(said) == 1 else _worst_of_each_component(said)
+    return merged
+
+
+def _worst_of_each_component(said: list[Result]) -> list[Result]:
+    said = sorted(said, key=lambda each: (-GRAVITY[each.status], not each.drain))
+    if said[0].status not in UNSETTLED:
+        return said[:1]
+    # An `unknown` stands beside a warning on the same part: the warning alone would let it pass.
+    kept: dict[tuple[str, bool], Result] = {}
+    for result in said:
+        if result.status in UNSETTLED:
+            first = kept.setdefault((result.component or "", result.status is Status.UNKNOWN), result)
+            if first is not result and result.status in PROBLEMS:
+                _absorb(first, result)
+    return [kept[key] for key in sorted(kept)]
+
+
+def _absorb(kept: Result, other: Result) -> None:
+    if other.message not in kept.message and kept.message.count("; also: ") < 3:
+        kept.message += f"; also: {other.message}"
+        kept.evidence = tuple(dict.fromkeys(kept.evidence + other.evidence))
+    kept.related = tuple(dict.fromkeys(kept.related + other.related))
+
+
+def waive(results: Iterable[Result], waivers: Sequence[Waiver], today: date) -> list[str]:
+    """Mark waived results. Returns a note for each expired waiver that would have applied."""
+    notes: dict[str, None] = {}
+    for result in results:
+        if result.status not in UNSETTLED:
+            continue
+        for waiver in waivers:
+            if not waiver.covers(result.check, result.node, result.component):
+                continue
+            if waiver.expires >= today:
+                result.waived, result.drain = True, False
+                result.waiver = f"{waiver.reason} (until {waiver.expires})"
+                break
+            notes[f"The waiver of {waiver.check} expired on {waiver.expires}: {waiver.reason}"] = None
+    return list(notes)
+
+
+def fold_under_causes(results: Iterable[Result], checks: Mapping[str, Check]) -> None:
+    """Point each symptom at the finding that it follows from."""
+    by_node: dict[str, list[Result]] = {}
+    for result in results:
+        if result.status in UNSETTLED and not result.waived:
+            by_node.setdefault(result.node, []).append(result)
+    for unsettled in by_node.values():
+        by_check: dict[str, list[Result]] = {}
+        for result in unsettled:
+            by_check.setdefault(result.check, []).append(result)
+        causes: dict[int, Result] = {}
+        for symptom in unsettled:
+            suspects = (each for name in _explainers(symptom, checks) for each in by_check.get(name, ()))
+            cause = next(
+                (
+                    each
+                    for each in suspects
+                    if _explains(each, symptom) and _root(each, causes) is not symptom
+                ),
+                None,
+            )
+            if cause:
+                causes[id(symptom)] = cause
+        for symptom in unsettled:
+            if id(symptom) in causes:
+                symptom.caused_by = _root(symptom, causes).key
+
+
+def _explainers(symptom: Result, checks: Mapping[str, Check]) -> tuple[str, ...]:
+    follows = checks[symptom.check].follows
+    return (REACHABLE, *follows) if symptom.status is Status.UNKNOWN else follows
+
+
+def _explains(cause: Result, symptom: Result) -> bool:
+    if cause.check == REACHABLE:
+        return cause.component is None and cause.status is not Status.WARN
+    if cause.status not in PROBLEMS:
+        return False
+    if cause.component is None and not cause.related:
+        return True
+    if symptom.component is None and not symptom.related:
+        return symptom.status is Status.UNKNOWN
+    return bool(({cause.component, *cause.related} & {symptom.component, *symptom.related}) - {None})
+
+
+def _root(result: Result, causes: dict[int, Result]) -> Result:
+    while id(result) in causes:
+        result = causes[id(result)]
+    return result
+
+
+def verdict_of(results: Iterable[Result], fail_on: str) -> Verdict:
+    results = list(results)
+    counted = {each.status for each in results if not each.waived}
+    if Status.FAIL in counted or (fail_on == "warn" and Status.WARN in counted):
+        return Verdict.FAIL
+    judged = any(each.status in (Status.PASS, *PROBLEMS) for each in results)
+    return Verdict.INCOMPLETE if Status.UNKNOWN in counted or not judged else Verdict.PASS

@@ -1,0 +1,107 @@
+"""Declaring checks, and what they yield."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from railcheck.checks.model.result import Evidence, Status
+
+PASS, WARN, FAIL, UNKNOWN, SKIP = Status.PASS, Status.WARN, Status.FAIL, Status.UNKNOWN, Status.SKIP
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that a check has to say. Unless `status` says otherwise, it is a problem."""
+
+    message: str
+    """What is wrong, without the node's name, so that the same finding folds across nodes."""
+    component: str | None = None
+    observed: Any = None
+    expected: Any = None
+    evidence: Iterable[str | Evidence] = ()
+    """Lines of output, in their order. The engine finds their command and line number."""
+    status: Status | None = None
+    node: str | None = None
+    """Needed in a function that sees many nodes."""
+    related: Iterable[str] = ()
+    """Other names of the parts concerned, which tie a symptom to its cause."""
+    fix: str | None = None
+    """Replaces the check's own fix."""
+    drain: bool | None = None
+    """Replaces the check's own `drain`."""
+
+
+def passed(message: str, observed: Any = None, node: str | None = None) -> Finding:
+    """Say what was seen. It is dropped if the check finds anything else on the node."""
+    return Finding(message, observed=observed, status=PASS, node=node)
+
+
+def unknown(cause: object, component: str | None = None, node: str | None = None) -> Finding:
+    return Finding(str(cause), component, status=UNKNOWN, node=node)
+
+
+def skipped(reason: str, node: str | None = None) -> Finding:
+    return Finding(reason, status=SKIP, node=node)
+
+
+Stage = Callable[..., Iterator[Finding]]
+StageT = TypeVar("StageT", bound=Stage)
+Exemption = Callable[..., str | None]
+
+
+@dataclass(eq=False)
+class Check:
+    id: str
+    severity: Status
+    title: str
+    explanation: str
+    fix: str
+    drain: bool = False
+    follows: tuple[str, ...] = ()
+    unless: Exemption | None = None
+    stages: list[Stage] = field(default_factory=list)
+
+    def also(self, stage: StageT) -> StageT:
+        """Add a function that judges from other facts, such as the node's peers.
+
+        The worst status of each component stands. An added function whose facts were not asked
+        for stays silent, as does one that yields nothing.
+        """
+        self.stages.append(stage)
+        return stage
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        return {name: value for stage in self.stages for name, value in thresholds_of(stage).items()}
+
+
+def thresholds_of(stage: Stage) -> dict[str, float]:
+    parameters = inspect.signature(stage).parameters.values()
+    return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+
+
+def check(
+    id: str,
+    *,
+    severity: Status,
+    fix: str,
+    drain: bool = False,
+    follows: tuple[str, ...] = (),
+    unless: Exemption | None = None,
+) -> Callable[[Stage], Check]:
+    """Declare a check. Its docstring is its title and explanation.
+
+    Parameters name the facts that it needs; keyword-only numbers are thresholds that an inventory
+    can set. A check that yields nothing is `unknown`: a pass must be said.
+
+    `drain`: a failure means that the node should take no jobs.
+    `follows`: checks whose findings on the same part, or on the whole node, explain this one's.
+    `unless`: takes facts, and returns why the check does not apply to a node, or None.
+    """
+
+    def declare(stage: Stage) -> Check:
+        title, _, explanation = (inspect.getdoc(stage) or id).partition("\n\n")
+        return Check(id, severity, " ".join(title.split()), explanation, fix, drain, follows, unless, [stage])
+
+    return declare

@@ -1,0 +1,62 @@
+"""A command, as declared beside its parser."""
+
+import shlex
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from railcheck.checks.model.snapshot import Scope
+from railcheck.inventory.profile import Profile
+
+EACH = "{}"
+
+
+class Root(Enum):
+    NO = "no"
+    PREFERRED = "preferred"
+    """Runs unprivileged where root is not to be had; the parser sees what is hidden."""
+    REQUIRED = "required"
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    argv: tuple[str, ...]
+    """A command that asks for root is a plain program, never a shell, so that sudoers can name it."""
+    timeout_s: float = 15
+    root: Root = Root.NO
+    scope: Scope = Scope.NODE
+    ok_exits: tuple[int, ...] | None = (0,)
+    """None leaves the exit status to the parser."""
+    may_be_empty: bool = False
+    filter: str | None = None
+    """Unprivileged shell that trims stdout on the node."""
+    each: str | None = None
+    """Unprivileged shell that prints one word a line; the command runs once for each, in place of `{}`.
+
+    With no items there is one empty record whose `argument` is empty.
+    """
+    each_in: Callable[[Profile], Iterable[str]] | None = None
+    """Like `each`, with the items taken from the node's profile."""
+    lane: str | None = None
+    """Commands of one lane run in turn, and none starts after one that timed out."""
+    sampled: bool = False
+    """Read twice in a run and compared with the previous run, to give rates."""
+    collected: bool = True
+    """False for output that is only ever read from saved files."""
+
+    @property
+    def display(self) -> str:
+        return self.name if self.argv[:2] == ("sh", "-c") else shlex.join(self.argv)
+
+    def bound(self, **values: str) -> "Command":
+        """This command with each `{name}` in its arguments filled in."""
+        argv = self.argv
+        for name, value in values.items():
+            argv = tuple(word.replace(f"{{{name}}}", value) for word in argv)
+        return replace(self, argv=argv)
+
+
+def shell(script: str) -> tuple[str, ...]:
+    """The `argv` of an unprivileged POSIX shell script."""
+    return ("sh", "-c", script.strip())

@@ -1,0 +1,107 @@
+"""What a run concludes: the content of results.json."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from railcheck.checks.model.risk import Risk
+from railcheck.checks.model.snapshot import Source
+
+RESULTS_SCHEMA = 1
+
+FLEET = "(fleet)"
+"""The `node` of a result that belongs to no one node."""
+
+
+class Status(str, Enum):
+    PASS = "pass"
+    WARN = "warn"
+    FAIL = "fail"
+    UNKNOWN = "unknown"
+    SKIP = "skip"
+
+
+GRAVITY = {Status.SKIP: 0, Status.PASS: 1, Status.UNKNOWN: 2, Status.WARN: 3, Status.FAIL: 4}
+PROBLEMS = (Status.FAIL, Status.WARN)
+
+
+class Verdict(str, Enum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCOMPLETE = "incomplete"
+
+    @property
+    def exit_status(self) -> int:
+        return {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INCOMPLETE: 3}[self]
+
+
+class Evidence(Struct, frozen=True):
+    text: str
+    command: str | None = None
+    """The record of the snapshot that holds it."""
+    line: int | None = None
+
+
+class ResultKey(Struct, frozen=True):
+    check: str
+    node: str
+    component: str | None
+
+
+class Result(Struct, omit_defaults=True, gc=False):
+    check: str
+    status: Status
+    node: str
+    component: str | None
+    message: str
+    observed: Any
+    expected: Any
+    evidence: tuple[Evidence, ...]
+    fix: str | None = None
+    drain: bool = False
+    related: tuple[str, ...] = ()
+    caused_by: ResultKey | None = None
+    waived: bool = False
+    waiver: str | None = None
+    """The waiver's reason and expiry."""
+
+    @property
+    def key(self) -> ResultKey:
+        return ResultKey(self.check, self.node, self.component)
+
+
+class NodeInfo(Struct, frozen=True):
+    name: str
+    group: str | None
+    hardware: str | None
+    """Its profile."""
+    peers: str
+    """What it has in common with the nodes that it was compared with."""
+
+
+class Results(Struct, kw_only=True):
+    schema: int = RESULTS_SCHEMA
+    verdict: Verdict
+    source: Source
+    created: datetime
+    railcheck: str
+    profile: str
+    fail_on: Literal["fail", "warn"]
+    saved: bool
+    unrecognised: list[str]
+    notes: list[str]
+    nodes: list[NodeInfo]
+    results: list[Result]
+    risk: Risk
+    details: dict[str, Any]
+    """Published sections, as plain JSON values."""
+
+
+@dataclass(frozen=True)
+class Judged:
+    """The results of all checks. Risk and published sections may ask for it; checks may not."""
+
+    results: list[Result]

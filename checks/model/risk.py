@@ -1,0 +1,36 @@
+"""Coupling-risk scores, as results.json holds them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Basis = Literal["predicted", "measured"]
+
+
+class Factor(Struct, frozen=True):
+    name: str
+    detail: str
+
+
+class NodeRisk(Struct, frozen=True, kw_only=True):
+    node: str
+    score: float | None
+    basis: Basis | None
+    predicted: float | None
+    measured: float | None
+    factors: tuple[Factor, ...]
+
+
+class LinkRisk(Struct, frozen=True, kw_only=True):
+    ends: tuple[str, str]
+    kind: Literal["pcie", "nvlink", "cpu", "fabric"]
+    score: float | None
+    basis: Basis | None
+    predicted: float | None
+    measured: float | None
+    factors: tuple[Factor, ...]
+
+
+class Risk(Struct):
+    nodes: list[NodeRisk]
+    links: list[LinkRisk]

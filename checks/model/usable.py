@@ -1,0 +1,42 @@
+"""Deciding whether a record can be believed."""
+
+from railcheck.checks.model.command import EACH, Command
+from railcheck.checks.model.fact import Unseen
+from railcheck.checks.model.snapshot import Outcome, Record
+
+MAX_COMPLAINT_CHARS = 200
+
+
+def usable_text(command: Command, record: Record) -> str:
+    """The stdout of a command that ran to its end, or `Unseen` with the cause."""
+    if record.outcome is not Outcome.FINISHED:
+        raise Unseen(_unfinished(command, record))
+    if command.ok_exits is not None and record.exit not in command.ok_exits:
+        raise Unseen(f"{_name(command, record)} exited with {record.exit}{complaint(record)}")
+    if not command.may_be_empty and (not record.stdout or record.stdout.isspace()):
+        raise Unseen(f"{_name(command, record)} printed nothing{complaint(record)}")
+    return record.stdout
+
+
+def complaint(record: Record) -> str:
+    """A command's first words of explanation, led by a colon."""
+    words = (record.stderr.strip() or record.stdout.strip()).partition("\n")[0]
+    return f": {words[:MAX_COMPLAINT_CHARS]}" if words else ""
+
+
+def _name(command: Command, record: Record) -> str:
+    display = command.display.replace(f"'{EACH}'", record.argument)
+    return display if len(display) <= 60 else command.name
+
+
+def _unfinished(command: Command, record: Record) -> str:
+    name = _name(command, record)
+    reason = f": {record.stderr.strip()[:MAX_COMPLAINT_CHARS]}" if record.stderr.strip() else ""
+    return {
+        Outcome.TIMEOUT: f"{name} timed out",
+        Outcome.UNKILLABLE: f"{name} timed out and could not be killed",
+        Outcome.CUT: f"the output of {name} was cut short",
+        Outcome.NO_TOOL: f"{command.argv[0]} is not installed",
+        Outcome.NO_ROOT: f"{name} needs root",
+        Outcome.NOT_RUN: f"{name} was not run{reason}",
+    }[record.outcome]

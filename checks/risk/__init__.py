@@ -1,0 +1,1 @@
+"""Coupling risk: what memory traffic and network traffic cost each other."""

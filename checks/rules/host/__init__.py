@@ -1,0 +1,1 @@
+"""Checks of the host's kernel, memory and limits."""

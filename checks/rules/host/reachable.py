@@ -1,0 +1,60 @@
+from collections.abc import Iterator
+
+from railcheck.checks.model.check import FAIL, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.snapshot import Capture, FailureKind, Manifest, Outcome
+
+# What happened, what to do, and whether the node itself is at fault. A wrong key or a broken jump
+# host says nothing about the node, so it is no reason to drain it.
+FAILURES: dict[FailureKind, tuple[str, str, bool]] = {
+    "dns": ("the name does not resolve", "Correct the name in the inventory, or add it to DNS.", False),
+    "refused": ("the connection was refused", "Start sshd on the node, or correct the port.", True),
+    "no-route": ("there is no route to it", "Check its power and its management network.", True),
+    "timeout": ("it did not answer in time", "Check its power and its console through the BMC.", True),
+    "auth": (
+        "authentication failed",
+        "Check the user and the key: `ssh NODE true` must work without a prompt.",
+        False,
+    ),
+    "host-key": (
+        "its host key is not trusted",
+        "Compare the fingerprint with the node's console, then correct known_hosts. "
+        "`--host-keys accept-new` accepts nodes that have no entry yet.",
+        False,
+    ),
+    "jump": ("its jump host failed", "Check the jump host or the ProxyCommand.", False),
+    "shell": (
+        "its login shell did not run the collector",
+        "Check the account's shell, its start-up files and any forced command.",
+        False,
+    ),
+    "dropped": (
+        "the connection dropped in mid-run",
+        "Check whether it rebooted, then audit it again.",
+        False,
+    ),
+}
+
+
+@check("host.reachable", severity=FAIL, fix="Make `ssh NODE true` work without a prompt.")
+def reachable(capture: Capture, manifest: Manifest) -> Iterator[Finding]:
+    """The node answers, and none of our commands is stuck on it.
+
+    Nothing else can be known of a node that cannot be reached. A command that survives SIGKILL
+    is blocked inside a driver, and jobs that touch the same device will block too.
+    """
+    failure = capture.failure
+    if failure and failure.kind == "not-seen":
+        yield unknown(failure.detail)
+    elif failure:
+        what, fix, drain = FAILURES[failure.kind]
+        yield Finding(what, observed=failure.kind, evidence=[failure.detail], fix=fix, drain=drain)
+    for record in capture.records:
+        if record.outcome is Outcome.UNKILLABLE:
+            yield Finding(
+                f"{record.command} is stuck in the kernel and could not be killed",
+                record.command,
+                evidence=record.stderr.splitlines(),
+                fix="Drain the node and reboot it.",
+                drain=True,
+            )
+    yield skipped("saved output") if manifest.saved else passed("it answered")
