@@ -1,0 +1,1 @@
+"""Renderers and faults, by area."""

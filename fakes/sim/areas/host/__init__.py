@@ -1,0 +1,1 @@
+"""The host's kernel, memory and limits."""

@@ -1,0 +1,71 @@
+"""The kinds of server that the simulator can build."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class GpuModel:
+    name: str
+    device_id: int
+    memory_mib: int
+    pcie_generation: int
+    nvlinks: int
+    nvlink_gbyte_s: float
+    power_limit_w: int
+
+
+@dataclass(frozen=True)
+class NicModel:
+    name: str
+    device_id: int
+    board_id: str
+    firmware: str
+    pcie_generation: int
+    rate_gbps: int
+
+
+A100 = GpuModel("NVIDIA A100-SXM4-80GB", 0x20B2, 81920, 4, 12, 25.0, 400)
+H100 = GpuModel("NVIDIA H100 80GB HBM3", 0x2330, 81559, 5, 18, 26.562, 700)
+H200 = GpuModel("NVIDIA H200", 0x2335, 143771, 5, 18, 26.562, 700)
+B200 = GpuModel("NVIDIA B200", 0x2901, 183359, 5, 18, 53.125, 1000)
+L40S = GpuModel("NVIDIA L40S", 0x26B9, 46068, 4, 0, 0.0, 350)
+GH200 = GpuModel("NVIDIA GH200 480GB", 0x2342, 97871, 4, 0, 0.0, 900)
+
+CX6 = NicModel("MT28908 Family [ConnectX-6]", 0x101B, "MT_0000000223", "20.39.1002", 4, 200)
+CX7 = NicModel("MT2910 Family [ConnectX-7]", 0x1021, "MT_0000000838", "28.39.1002", 5, 400)
+CX6_DX = NicModel("MT2892 Family [ConnectX-6 Dx]", 0x101D, "MT_0000000436", "22.39.1002", 4, 100)
+
+
+@dataclass(frozen=True)
+class Design:
+    profile: str | None
+    product: str
+    gpu: GpuModel | None
+    gpus: int
+    nic: NicModel
+    rails: int
+    switches: int
+    """PCIe switches that the GPUs and rails are spread over; with none, each has a root port."""
+    link_layer: Literal["infiniband", "ethernet"] = "infiniband"
+    sockets: int = 2
+    cpu: str = "Intel(R) Xeon(R) Platinum 8480+"
+    grace: bool = False
+    virtual: bool = False
+
+
+_HGX_H100 = Design("hgx-h100", "HGX H100 server", H100, 8, CX7, 8, 8)
+
+DESIGNS = {
+    "hgx-h100": _HGX_H100,
+    "hgx-h100-roce": replace(_HGX_H100, link_layer="ethernet"),
+    "hgx-h100-vm": replace(_HGX_H100, product="H100 virtual machine", virtual=True),
+    "hgx-h200": Design("hgx-h200", "HGX H200 server", H200, 8, CX7, 8, 8),
+    "hgx-b200": Design("hgx-b200", "HGX B200 server", B200, 8, CX7, 8, 8),
+    "hgx-a100": Design(
+        "hgx-a100", "HGX A100 server", A100, 8, CX6, 8, 4, cpu="AMD EPYC 7763 64-Core Processor"
+    ),
+    "pcie-l40s": Design("pcie-gpu", "PCIe GPU server", L40S, 4, CX6, 2, 2),
+    "gh200": Design(None, "GH200 server", GH200, 1, CX7, 1, 0, sockets=1, cpu="", grace=True),
+    "cpu-rdma": Design("cpu-rdma", "CPU server", None, 0, CX6, 1, 0),
+}
