@@ -1,0 +1,1 @@
+"""Job traces: where the time went, why, and what to change."""
