@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveFloat
 
 from railcheck.inventory.section import Section
 
@@ -16,3 +16,17 @@ class GpuContract(Section):
     """What joins every pair of GPUs."""
     nvlinks: NonNegativeInt | None = None
     """Active NVLinks on each GPU."""
+    persistence: bool | None = None
+    """Whether persistence mode is on."""
+    mig: bool | None = None
+    """Whether MIG mode is on."""
+    compute_mode: Literal["default", "exclusive_process", "prohibited"] | None = None
+    """The compute mode of each GPU."""
+    ecc: bool | None = None
+    """Whether ECC is on. Unset, ECC that is off warns on data-centre GPUs only."""
+    power_limit_w: PositiveFloat | None = None
+    """The power limit of each GPU, for a site that caps power. Unset, it is the GPU's default."""
+    nic_distance: Literal["PIX", "PXB", "PHB", "NODE", "SYS"] | None = None
+    """The farthest that a GPU may be from its nearest compute NIC, in the words of `nvidia-smi topo -m`."""
+    gpudirect: bool | None = None
+    """Whether jobs need GPUDirect RDMA. Unset, its absence warns."""

@@ -1,0 +1,1 @@
+"""What the NVIDIA driver, its services and the BMC say of GPUs."""

@@ -1,0 +1,124 @@
+"""One GPU, as `nvidia-smi -q` describes it."""
+
+from msgspec import Struct
+
+
+class Gpu(Struct, frozen=True, kw_only=True):
+    """None or an empty text means that the driver said N/A or did not print the field."""
+
+    index: int
+    """Its number in nvidia-smi, which counts in the order of the PCI bus."""
+    address: str
+    """Lower case, with a domain of at least 4 digits."""
+    heading: str
+    lines: dict[str, str]
+    """The line of output behind each field, by the field's name."""
+    errors: tuple[str, ...] = ()
+    """Lines that hold an error, such as `GPU requires reset`, in place of a value."""
+    whole: bool = True
+    """False if the output ends inside this GPU."""
+
+    name: str = ""
+    brand: str = ""
+    architecture: str = ""
+    serial: str = ""
+    uuid: str = ""
+    vbios: str = ""
+    module_id: int | None = None
+    """Its socket on the baseboard."""
+    virtualisation: str = ""
+    """`None`, `Pass-Through`, `VGPU` or `Host VGPU`."""
+    memory_mib: int | None = None
+    bar1_mib: int | None = None
+    utilisation_percent: int | None = None
+    pstate: str = ""
+    processes: int = 0
+
+    pcie_generation: int | None = None
+    pcie_max_generation: int | None = None
+    """The most that this GPU can do in this system."""
+    pcie_device_max_generation: int | None = None
+    pcie_host_max_generation: int | None = None
+    pcie_width: int | None = None
+    pcie_max_width: int | None = None
+    replays: int | None = None
+    replay_rollovers: int | None = None
+
+    persistence: bool | None = None
+    mig: bool | None = None
+    mig_pending: bool | None = None
+    compute_mode: str = ""
+    reset_required: bool | None = None
+    drain_and_reset: bool | None = None
+    recovery_action: str = ""
+
+    idle: bool | None = None
+    hw_slowdown: bool | None = None
+    hw_thermal_slowdown: bool | None = None
+    power_brake: bool | None = None
+    sw_thermal_slowdown: bool | None = None
+    hw_thermal_us: int | None = None
+    """Time spent slowed down since the driver loaded, as are the next two."""
+    sw_thermal_us: int | None = None
+    power_brake_us: int | None = None
+    sm_clock_mhz: int | None = None
+    max_sm_clock_mhz: int | None = None
+    power_w: float | None = None
+    power_limit_w: float | None = None
+    default_power_limit_w: float | None = None
+
+    ecc: bool | None = None
+    ecc_pending: bool | None = None
+    dram_uncorrectable: int | None = None
+    """Since the driver loaded, as are the next two."""
+    sram_uncorrectable: int | None = None
+    sram_parity_uncorrectable: int | None = None
+    sram_threshold_exceeded: bool | None = None
+    channel_repair_pending: bool | None = None
+    tpc_repair_pending: bool | None = None
+    unrepairable_memory: bool | None = None
+    rows_uncorrectable: int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    banks_without_spares: int | None = None
+    retired_single_bit: int | None = None
+    retired_double_bit: int | None = None
+    retirement_pending: bool | None = None
+
+    temperature_c: int | None = None
+    margin_c: int | None = None
+    """Degrees left below its highest operating temperature (T.Limit)."""
+    max_operating_c: int | None = None
+    slowdown_c: int | None = None
+    memory_temperature_c: int | None = None
+    memory_max_operating_c: int | None = None
+
+    fabric_state: str = ""
+    fabric_status: str = ""
+    fabric_health: str = ""
+    fabric_bandwidth: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"GPU{self.index}"
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return self.label, self.address
+
+    @property
+    def busy(self) -> bool:
+        """It is computing. Under MIG there is no utilisation to read."""
+        if self.utilisation_percent is None:
+            return self.processes > 0 and not self.idle
+        return self.utilisation_percent > 0
+
+    def evidence(self, *fields: str) -> list[str]:
+        """Its heading, then the lines behind these fields in the order of the output."""
+        return [self.heading, *(line for field, line in self.lines.items() if field in fields)]
+
+
+def pci_address(printed: str) -> str:
+    """`00000000:9B:00.0` and the kernel log's `0000:9b:00` both give `0000:9b:00.0`."""
+    domain, _, rest = printed.lower().partition(":")
+    return f"{int(domain, 16):04x}:{rest if '.' in rest else rest + '.0'}"

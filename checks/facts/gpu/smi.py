@@ -1,0 +1,252 @@
+"""The GPUs that the driver can reach, from `nvidia-smi -q` as text or XML."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from railcheck.checks.facts.gpu.device import Gpu, pci_address
+from railcheck.checks.facts.gpu.smi_fields import Fields
+from railcheck.checks.model.command import Command
+from railcheck.checks.model.fact import Unseen, derives, reads
+from railcheck.checks.model.part import Part
+from railcheck.checks.model.snapshot import Record
+from railcheck.checks.model.usable import complaint
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
+
+__all__ = ["SMI", "Complaints", "Gpu", "GpuParts", "Gpus", "LostGpu"]
+
+LANE = "nvidia-smi"
+ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
+
+_KEPT_SECTIONS = (
+    "Product|Persistence|MIG Mode|Serial|GPU UUID|VBIOS|Module ID|Platform Info|GPU Virt|GPU Re|PCI|"
+    "Performance|Clocks|FB Mem|BAR1|Compute Mode|Utilization|E[Cc][Cc]|Re[tm]|Temperature|"
+    "(GPU )?Power Readings|Max Clocks|Fabric|Processes"
+)
+_DROPPED_LINES = (
+    "Bus|Device( Id)? +:|Domain|Base Class|Sub |Bridge|Type|Firmware|[TR]x Thr|Atomic|Encoder|Decoder|JPEG|"
+    "OFA|Reserved|Used|Free|Chassis|Slot|Tray|Host ID|Peer Type|GPU Fabric GUID|Cluster|Graphics|Video"
+)
+# Of a process only its id is kept: its name can hold a secret.
+_TRIM = f"""awk '
+/^[^ ]/ {{ keep = 0; if (!gpus || /^(GPU [0-9]|Unable to|WARNING)/) print; if (/^GPU [0-9]/) gpus = 1; next }}
+/^    [^ ]/ {{ keep = /^    ({_KEPT_SECTIONS})/; jobs = /^    Processes/ }}
+/^     / && ((jobs && !/^ +Process ID +: [0-9]+$/) || /^ +({_DROPPED_LINES})/) {{ next }}
+keep {{ sub(/  +:/, " :"); print }}'"""
+
+# nvidia-smi exits with an error if one GPU is lost, and may still describe the others.
+SMI = Command(
+    "nvidia-smi", ("nvidia-smi", "-q"), timeout_s=30, ok_exits=None, filter=_TRIM, lane=LANE, sampled=True
+)
+SMI_XML = Command("nvidia-smi-xml", ("nvidia-smi", "-q", "-x"), collected=False)
+
+_HEADING = re.compile(rf"\n(GPU ({ADDRESS}))[ \t]*(?=\n)")
+_SECTION_START = re.compile(r"\n    (?=[^ ])")
+_END_OF_GPU = re.compile(r"\n[^ \n]")
+_PREAMBLE = re.compile(r"^(Driver Version|CUDA Version|Attached GPUs) +: (\d[\d.]{0,20})", re.MULTILINE)
+_LOST = rf"Unable to determine the device handle for (?i:GPU) ?(?:(\d{{1,3}}): )?({ADDRESS}): (.*)"
+_REFUSAL = r"Failed to initialize NVML: .*|NVIDIA-SMI has failed because .*|No devices were found"
+_LOST_LINE, _REFUSAL_LINE = re.compile(_LOST), re.compile(rf"^(?:{_REFUSAL})", re.MULTILINE)
+_COMPLAINT = re.compile(rf"^(?:{_LOST}|{_REFUSAL})", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class LostGpu:
+    index: int | None
+    address: str
+    line: str
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.address,) if self.index is None else (f"GPU{self.index}", self.address)
+
+
+@dataclass(frozen=True)
+class Complaints:
+    """What nvidia-smi said in place of a description."""
+
+    lost: tuple[LostGpu, ...]
+    refusal: str
+    """The line that says why it could not work at all."""
+
+
+@dataclass(frozen=True)
+class Gpus:
+    driver: str
+    cuda: str
+    """The newest CUDA that the driver supports."""
+    attached: int
+    """How many it announced. Saved output may describe fewer."""
+    devices: tuple[Gpu, ...]
+    """Never empty."""
+
+    def at(self, address: str) -> Gpu | None:
+        return next((gpu for gpu in self.devices if gpu.address == address), None)
+
+    def names_of(self, label: str) -> tuple[str, ...]:
+        """`GPU3` and its PCI address, for a finding's `related`."""
+        return next((gpu.names for gpu in self.devices if gpu.label == label), (label,))
+
+
+@dataclass(frozen=True)
+class GpuParts:
+    parts: tuple[Part, ...]
+
+
+@reads(SMI, recognise=_COMPLAINT.search)
+def complaints(record: Record) -> Complaints:
+    return _complaints_in(f"{record.stdout}\n{record.stderr}")
+
+
+def _complaints_in(text: str) -> Complaints:
+    lost = {
+        each[2]: LostGpu(int(each[1]) if each[1] else None, pci_address(each[2]), each[0])
+        for each in _LOST_LINE.finditer(text)
+    }
+    refusal = None if "\nAttached GPUs" in text and "\nGPU " in text else _REFUSAL_LINE.search(text)
+    return Complaints(tuple(lost.values()), refusal[0] if refusal else "")
+
+
+def _is_query(text: str) -> bool:
+    return "Attached GPUs  " in text.replace("GPUs :", "GPUs  ") and _HEADING.search(text) is not None
+
+
+@reads(SMI, recognise=_is_query)
+def from_text(record: Record) -> Gpus:
+    lost = complaints(record).lost
+    gpus = _parse_text(record.stdout, frozenset(each.index for each in lost))
+    if gpus is None:
+        raise Unseen(f"nvidia-smi -q described no GPU{complaint(record)}")
+    # Saved output may be an excerpt, but what we collect is whole unless it was cut.
+    described = len({*(gpu.address for gpu in gpus.devices), *(each.address for each in lost)})
+    if not record.origin and (described < gpus.attached or not gpus.devices[-1].whole):
+        raise Unseen("the output of nvidia-smi -q is cut short")
+    return gpus
+
+
+@lru_cache(maxsize=4)
+def _parse_text(text: str, lost_indices: frozenset[int | None]) -> Gpus | None:
+    before, *pieces = _HEADING.split(text[: text.rfind("\n") + 1])
+    preamble = dict(_PREAMBLE.findall(before))
+    if not pieces or not preamble.get("Attached GPUs", "").isdecimal():
+        return None
+    indices = (index for index in count() if index not in lost_indices)
+    devices: dict[str, Gpu] = {}
+    for start in range(0, len(pieces), 3):
+        heading, address, body = pieces[start : start + 3]
+        # A later query in the same paste describes the same GPU again: the last word stands.
+        index = devices[address].index if address in devices else next(indices)
+        devices[address] = _gpu_of_text(index, heading, address, body, is_last=start + 3 == len(pieces))
+    return Gpus(
+        preamble.get("Driver Version", ""),
+        preamble.get("CUDA Version", ""),
+        int(preamble["Attached GPUs"]),
+        tuple(devices.values()),
+    )
+
+
+def _gpu_of_text(index: int, heading: str, address: str, body: str, is_last: bool) -> Gpu:
+    if end := _END_OF_GPU.search(body):
+        body = body[: end.start()]
+    values: dict[str, Any] = {}
+    lines: dict[str, str] = {}
+    errors: list[str] = []
+    for section in map(_section, _SECTION_START.split(body)):
+        values.update(section.values)
+        lines.update(section.lines)
+        errors += section.errors
+    return Gpu(
+        index=index,
+        address=pci_address(address),
+        heading=heading,
+        lines=lines,
+        errors=tuple(errors),
+        whole=not is_last or "\n    Processes" in body,
+        processes=body.count(" Process ID "),
+        **values,
+    )
+
+
+@lru_cache(maxsize=8192)
+def _section(text: str) -> Fields:
+    """One top-level entry with all that is indented under it. Most are alike on every GPU."""
+    fields = Fields()
+    path: list[str] = []
+    for line in text.split("\n"):
+        if stripped := line.strip():
+            key, colon, value = stripped.partition(" :")
+            depth = max(0, (len(line) - len(line.lstrip())) // 4 - 1)
+            path[min(depth, 4) :] = [key.rstrip()]
+            if colon:
+                fields.note("/".join(path), value.strip(), stripped)
+    return fields
+
+
+@reads(SMI_XML, recognise=r"^[ \t]{0,8}<nvidia_smi_log>")
+def from_xml(text: str) -> Gpus:
+    from defusedxml import DefusedXmlException, ElementTree
+
+    # Cut at the last whole GPU, and leave out the DTD, prompts and whatever follows.
+    start, end = text.find("<nvidia_smi_log>"), text.rfind("</gpu>")
+    if not 0 <= start < end:
+        raise Unseen("the XML of nvidia-smi describes no whole GPU")
+    try:
+        root = ElementTree.fromstring(f"{text[start:end]}</gpu></nvidia_smi_log>", forbid_dtd=True)
+    except (ElementTree.ParseError, DefusedXmlException) as error:
+        raise Unseen(f"the XML of nvidia-smi is damaged: {error}") from error
+    attached = root.findtext("attached_gpus", "").strip()
+    devices = tuple(_gpu_of_xml(index, element) for index, element in enumerate(root.findall("gpu")))
+    if not devices or not (attached.isdecimal() and len(attached) < 6):
+        raise Unseen("the XML of nvidia-smi does not say how many GPUs are attached")
+    driver, cuda = (root.findtext(tag, "").strip() for tag in ("driver_version", "cuda_version"))
+    return Gpus(driver, cuda, int(attached), devices)
+
+
+def _gpu_of_xml(index: int, element: "Element") -> Gpu:
+    address = element.get("id", "")
+    if not re.fullmatch(ADDRESS, address):
+        raise Unseen("a GPU in the XML of nvidia-smi has no PCI address")
+    fields = Fields()
+    for path, leaf in _leaves(element, "", depth=4):
+        value = (leaf.text or "").strip()
+        fields.note(path, value, f"<{leaf.tag}>{value}</{leaf.tag}>")
+    return Gpu(
+        index=index,
+        address=pci_address(address),
+        heading=f'<gpu id="{address}">',
+        lines=fields.lines,
+        errors=tuple(fields.errors),
+        processes=len(element.findall("processes/process_info")),
+        **fields.values,
+    )
+
+
+def _leaves(element: "Element", prefix: str, depth: int) -> Iterator[tuple[str, "Element"]]:
+    for child in element if depth else ():
+        if len(child):
+            yield from _leaves(child, f"{prefix}{child.tag}/", depth - 1)
+        else:
+            yield prefix + child.tag, child
+
+
+@derives
+def gpu_parts(gpus: Gpus) -> GpuParts:
+    return GpuParts(
+        tuple(
+            Part(
+                "gpu",
+                gpu.label,
+                model=gpu.name,
+                serial=gpu.serial if gpu.serial.strip("0") else gpu.uuid,
+                slot="" if gpu.module_id is None else f"module {gpu.module_id}",
+                firmware=gpu.vbios,
+                aliases=(gpu.address,),
+            )
+            for gpu in gpus.devices
+        )
+    )

@@ -1,0 +1,198 @@
+"""Where each field of a `Gpu` stands in the text and the XML of `nvidia-smi -q`."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+_NUMBER = re.compile(r"-?\d{1,20}(?:\.\d{1,6})?(?=x?$| )")
+_ERROR = re.compile(r"unknown error|gpu is lost|requires reset|err!", re.IGNORECASE)
+_FLAGS = {"Enabled": True, "Active": True, "Yes": True, "Disabled": False, "Not Active": False, "No": False}
+
+
+def is_error(value: str) -> bool:
+    return _ERROR.search(value) is not None
+
+
+def _text(value: str) -> str:
+    return "" if value == "N/A" else value
+
+
+def _real(value: str) -> float | None:
+    match = _NUMBER.match(value)
+    return float(match[0]) if match else None
+
+
+def _whole(value: str) -> int | None:
+    match = _NUMBER.match(value)
+    return int(match[0].partition(".")[0]) if match else None
+
+
+_flag = _FLAGS.get
+
+# Field, how to read it, and its paths in lower case: those of the text, then those of the XML.
+_GEN, _XML_GEN = "pci/gpu link info/pcie generation", "pci/pci_gpu_link_info/pcie_gen"
+_WIDTH, _XML_WIDTH = "pci/gpu link info/link width", "pci/pci_gpu_link_info/link_widths"
+_WHY, _XML_WHY = "clocks event reasons", "clocks_event_reasons/clocks_event_reason"
+_TIME, _XML_TIME = f"{_WHY} counters", "clocks_event_reasons_counters/clocks_event_reasons_counters"
+_ECC, _XML_ECC = "ecc errors/volatile", "ecc_errors/volatile"
+_POWER, _XML_POWER = "gpu power readings", "gpu_power_readings"
+_ROWS: tuple[tuple[str, Callable[[str], Any], str], ...] = (
+    ("name", _text, "product name|product_name"),
+    ("brand", _text, "product brand|product_brand"),
+    ("architecture", _text, "product architecture|product_architecture"),
+    ("serial", _text, "serial number|serial"),
+    ("uuid", _text, "gpu uuid|uuid"),
+    ("vbios", _text, "vbios version|vbios_version"),
+    ("module_id", _whole, "module id|platform info/module id|gpu_module_id|platforminfo/module_id"),
+    (
+        "virtualisation",
+        _text,
+        "gpu virtualization mode/virtualization mode|gpu_virtualization_mode/virtualization_mode",
+    ),
+    ("memory_mib", _whole, "fb memory usage/total|fb_memory_usage/total"),
+    ("bar1_mib", _whole, "bar1 memory usage/total|bar1_memory_usage/total"),
+    ("utilisation_percent", _whole, "utilization/gpu|utilization/gpu_util"),
+    ("pstate", _text, "performance state|performance_state"),
+    ("pcie_generation", _whole, f"{_GEN}/current|{_XML_GEN}/current_link_gen"),
+    ("pcie_max_generation", _whole, f"{_GEN}/max|{_XML_GEN}/max_link_gen"),
+    ("pcie_device_max_generation", _whole, f"{_GEN}/device max|{_XML_GEN}/max_device_link_gen"),
+    ("pcie_host_max_generation", _whole, f"{_GEN}/host max|{_XML_GEN}/max_host_link_gen"),
+    ("pcie_width", _whole, f"{_WIDTH}/current|{_XML_WIDTH}/current_link_width"),
+    ("pcie_max_width", _whole, f"{_WIDTH}/max|{_XML_WIDTH}/max_link_width"),
+    ("replays", _whole, "pci/replays since reset|pci/replay_counter"),
+    ("replay_rollovers", _whole, "pci/replay number rollovers|pci/replay_rollover_counter"),
+    ("persistence", _flag, "persistence mode|persistence_mode"),
+    ("mig", _flag, "mig mode/current|mig_mode/current_mig"),
+    ("mig_pending", _flag, "mig mode/pending|mig_mode/pending_mig"),
+    ("compute_mode", _text, "compute mode|compute_mode"),
+    ("reset_required", _flag, "gpu reset status/reset required|gpu_reset_status/reset_required"),
+    (
+        "drain_and_reset",
+        _flag,
+        "gpu reset status/drain and reset recommended|gpu_reset_status/drain_and_reset_recommended",
+    ),
+    ("recovery_action", _text, "gpu recovery action|gpu_recovery_action"),
+    ("idle", _flag, f"{_WHY}/idle|{_XML_WHY}_gpu_idle"),
+    ("hw_slowdown", _flag, f"{_WHY}/hw slowdown|{_XML_WHY}_hw_slowdown"),
+    (
+        "hw_thermal_slowdown",
+        _flag,
+        f"{_WHY}/hw slowdown/hw thermal slowdown|{_XML_WHY}_hw_thermal_slowdown",
+    ),
+    ("power_brake", _flag, f"{_WHY}/hw slowdown/hw power brake slowdown|{_XML_WHY}_hw_power_brake_slowdown"),
+    ("sw_thermal_slowdown", _flag, f"{_WHY}/sw thermal slowdown|{_XML_WHY}_sw_thermal_slowdown"),
+    ("hw_thermal_us", _whole, f"{_TIME}/hw thermal slowdown|{_XML_TIME}_hw_therm_slowdown"),
+    ("sw_thermal_us", _whole, f"{_TIME}/sw thermal slowdown|{_XML_TIME}_sw_therm_slowdown"),
+    ("power_brake_us", _whole, f"{_TIME}/hw power braking|{_XML_TIME}_hw_power_brake"),
+    ("sm_clock_mhz", _whole, "clocks/sm|clocks/sm_clock"),
+    ("max_sm_clock_mhz", _whole, "max clocks/sm|max_clocks/sm_clock"),
+    (
+        "power_w",
+        _real,
+        f"power readings/power draw|{_POWER}/power draw|{_POWER}/average power draw|"
+        f"power_readings/power_draw|{_XML_POWER}/power_draw|{_XML_POWER}/average_power_draw",
+    ),
+    (
+        "power_limit_w",
+        _real,
+        f"power readings/enforced power limit|{_POWER}/current power limit|"
+        f"power_readings/enforced_power_limit|{_XML_POWER}/current_power_limit",
+    ),
+    (
+        "default_power_limit_w",
+        _real,
+        f"power readings/default power limit|{_POWER}/default power limit|"
+        f"power_readings/default_power_limit|{_XML_POWER}/default_power_limit",
+    ),
+    ("ecc", _flag, "ecc mode/current|ecc_mode/current_ecc"),
+    ("ecc_pending", _flag, "ecc mode/pending|ecc_mode/pending_ecc"),
+    (
+        "dram_uncorrectable",
+        _whole,
+        f"{_ECC}/dram uncorrectable|{_ECC}/double bit/total|"
+        f"{_XML_ECC}/dram_uncorrectable|{_XML_ECC}/double_bit/total",
+    ),
+    (
+        "sram_uncorrectable",
+        _whole,
+        f"{_ECC}/sram uncorrectable|{_ECC}/sram uncorrectable sec-ded|"
+        f"{_XML_ECC}/sram_uncorrectable|{_XML_ECC}/sram_uncorrectable_secded",
+    ),
+    (
+        "sram_parity_uncorrectable",
+        _whole,
+        f"{_ECC}/sram uncorrectable parity|{_XML_ECC}/sram_uncorrectable_parity",
+    ),
+    (
+        "sram_threshold_exceeded",
+        _flag,
+        "ecc errors/aggregate/sram threshold exceeded|ecc_errors/aggregate/sram_threshold_exceeded",
+    ),
+    ("channel_repair_pending", _flag, "ecc errors/channel repair pending|ecc_errors/channel_repair_pending"),
+    ("tpc_repair_pending", _flag, "ecc errors/tpc repair pending|ecc_errors/tpc_repair_pending"),
+    ("unrepairable_memory", _flag, "ecc errors/unrepairable memory|ecc_errors/unrepairable_memory"),
+    ("rows_uncorrectable", _whole, "remapped rows/uncorrectable error|remapped_rows/remapped_row_unc"),
+    ("remap_pending", _flag, "remapped rows/pending|remapped_rows/remapped_row_pending"),
+    ("remap_failed", _flag, "remapped rows/remapping failure occurred|remapped_rows/remapped_row_failure"),
+    (
+        "banks_without_spares",
+        _whole,
+        "remapped rows/bank remap availability histogram/none|"
+        "remapped_rows/row_remapper_histogram/row_remapper_histogram_none",
+    ),
+    (
+        "retired_single_bit",
+        _whole,
+        "retired pages/single bit ecc|retired_pages/multiple_single_bit_retirement/retired_count",
+    ),
+    (
+        "retired_double_bit",
+        _whole,
+        "retired pages/double bit ecc|retired_pages/double_bit_retirement/retired_count",
+    ),
+    (
+        "retirement_pending",
+        _flag,
+        "retired pages/pending page blacklist|retired pages/pending|retired_pages/pending_retirement",
+    ),
+    ("temperature_c", _whole, "temperature/gpu current temp|temperature/gpu_temp"),
+    (
+        "margin_c",
+        _whole,
+        "temperature/gpu t.limit temp|temperature/gpu current t.limit temp|temperature/gpu_temp_tlimit",
+    ),
+    ("max_operating_c", _whole, "temperature/gpu max operating temp|temperature/gpu_temp_max_gpu_threshold"),
+    ("slowdown_c", _whole, "temperature/gpu slowdown temp|temperature/gpu_temp_slow_threshold"),
+    ("memory_temperature_c", _whole, "temperature/memory current temp|temperature/memory_temp"),
+    (
+        "memory_max_operating_c",
+        _whole,
+        "temperature/memory max operating temp|temperature/gpu_temp_max_mem_threshold",
+    ),
+    ("fabric_state", _text, "fabric/state"),
+    ("fabric_status", _text, "fabric/status"),
+    ("fabric_health", _text, "fabric/health/summary"),
+    ("fabric_bandwidth", _text, "fabric/health/bandwidth"),
+)
+
+_BY_PATH = {path: (field, read) for field, read, paths in _ROWS for path in paths.split("|")}
+_SECTIONS = frozenset(path.partition("/")[0] for path in _BY_PATH)
+
+
+class Fields:
+    """The values found in some part of a GPU's description."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.lines: dict[str, str] = {}
+        self.errors: list[str] = []
+
+    def note(self, path: str, value: str, line: str) -> None:
+        # Driver 535 renamed the throttle reasons to event reasons.
+        path = path.lower().replace("throttle", "event")
+        if is_error(value):
+            if path in _BY_PATH or path in _SECTIONS:
+                self.errors.append(line)
+        elif path in _BY_PATH:
+            field, read = _BY_PATH[path]
+            self.values[field], self.lines[field] = read(value), line

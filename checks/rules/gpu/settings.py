@@ -1,0 +1,79 @@
+from collections.abc import Iterator
+
+from railcheck.checks.facts.gpu.smi import Gpu, Gpus
+from railcheck.checks.facts.presence import no_gpus
+from railcheck.checks.model.check import WARN, Finding, check, passed
+from railcheck.checks.rules.gpu.common import counted, unread
+from railcheck.checks.rules.peers import consensus
+from railcheck.inventory.profile import Profile
+
+# Each mode's name in words, and how to set it.
+MODES = {
+    "persistence": (
+        "persistence mode",
+        "Turn it on with `systemctl enable --now nvidia-persistenced`, or set it with `nvidia-smi -pm 1|0`.",
+    ),
+    "mig": ("MIG mode", "Drain the node, run `nvidia-smi -i ADDRESS -mig 1|0` and reset the GPU."),
+    "compute_mode": ("compute mode", "Set it with `nvidia-smi -i ADDRESS -c MODE`."),
+}
+
+
+@check(
+    "gpu.settings",
+    severity=WARN,
+    fix="Set the mode with nvidia-smi, or state it under `gpu:` in the profile.",
+    follows=("gpu.count",),
+    unless=no_gpus,
+)
+def settings(gpus: Gpus, want: Profile) -> Iterator[Finding]:
+    """Persistence, MIG and compute mode are as the profile says.
+
+    Reads `nvidia-smi -q`. It warns of a mode that differs from the profile. Where the profile is
+    silent, it warns of a GPU that prohibits compute and of one whose persistence mode differs
+    from its siblings'. It always warns of a change of MIG mode that waits for a reset.
+    """
+    modes = {gpu.label: _modes(gpu) for gpu in gpus.devices}
+    promised = {mode: _word(getattr(want.gpu, mode)) for mode in MODES}
+    usual_persistence = consensus({label: its["persistence"] for label, its in modes.items()}).usual
+    for gpu in gpus.devices:
+        if not gpu.compute_mode:
+            yield from unread(gpu, "modes")
+            continue
+        for mode, found in modes[gpu.label].items():
+            if promised[mode]:
+                if found != promised[mode]:
+                    yield _differs(gpu, mode, found, promised[mode], "the profile says")
+            elif mode == "persistence" and (found, usual_persistence) == ("off", "on"):
+                yield _differs(gpu, mode, found, "on", "its siblings have it")
+            elif found == "prohibited":
+                yield _differs(gpu, mode, found, "default", "jobs need")
+        if gpu.mig_pending is not None and gpu.mig_pending != gpu.mig:
+            found, pending = _word(gpu.mig), _word(gpu.mig_pending)
+            yield _differs(gpu, "mig", found, pending, "the next reset turns it")
+    seen = {mode: "/".join(sorted({its[mode] for its in modes.values()})) for mode in MODES}
+    yield passed(f"the modes of {counted(len(modes), 'GPU')} are in order", seen)
+
+
+def _modes(gpu: Gpu) -> dict[str, str]:
+    return {
+        "persistence": _word(bool(gpu.persistence)),
+        "mig": _word(bool(gpu.mig)),
+        "compute_mode": gpu.compute_mode.lower(),
+    }
+
+
+def _word(mode: bool | str | None) -> str:
+    return ("on" if mode else "off") if isinstance(mode, bool) else mode or ""
+
+
+def _differs(gpu: Gpu, mode: str, found: str, due: str, source: str) -> Finding:
+    name, fix = MODES[mode]
+    return Finding(
+        f"{name} is {found} on {gpu.label}, and {source} {due}",
+        gpu.label,
+        observed={mode: found},
+        expected={mode: due},
+        evidence=gpu.evidence(mode, f"{mode}_pending"),
+        related=gpu.names,
+        fix=fix,
+    )
