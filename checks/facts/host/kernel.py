@@ -1,0 +1,81 @@
+"""The running kernel, its command line and the distribution."""
+
+import re
+from dataclasses import dataclass
+
+from railcheck.checks.facts.sysfs import parse_files, read_files
+from railcheck.checks.model.command import Command
+from railcheck.checks.model.fact import Unseen, reads
+
+RELEASE = "/proc/sys/kernel/osrelease"
+MASK = "***"
+
+# Provisioning systems pass passwords, tokens and signed URLs on the command line. They are masked
+# on the node, before they can reach a snapshot.
+MASK_SECRETS = rf"""awk '{{
+  for (i = 1; i <= NF; i++) {{
+    name = tolower($i); sub(/=.*/, "", name); gsub(/passthrough|bypass/, "", name)
+    secret = name ~ /pass|pwd|rootpw|secret|token|key|cred|auth|chap|user-?data|sshcmd/
+    if ($i ~ /=/ && (secret || $i ~ /:[/][/]|@/)) {{
+      last = i; quotes = gsub(/"/, "", $i)
+      while (quotes % 2 && last < NF) {{ last++; quotes += gsub(/"/, "", $last); $last = "" }}
+      sub(/=.*/, "={MASK}", $i); i = last
+    }} else if ($i ~ /:[/][/]|@/) $i = "{MASK}"
+  }}
+  print "cmdline:" $0
+}}'"""
+
+KERNEL = Command(
+    "kernel",
+    read_files(
+        RELEASE,
+        before=rf"""
+{MASK_SECRETS} /proc/cmdline
+grep -hsE '^(ID|ID_LIKE|VERSION_ID|PRETTY_NAME)=' /etc/os-release | sed 's/^/os:/'
+""",
+    ),
+)
+UNAME = Command("uname", ("uname", "-a"), collected=False)
+
+_UNAME = re.compile(r"^Linux (?:version |\S{1,253} )(\d{1,2}\.\d{1,3}\.\d\S{0,80}) [#(]", re.MULTILINE)
+_VERSION = re.compile(r"(\d{1,3})\.(\d{1,3})")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    release: str
+    """As `uname -r` prints it."""
+    version: tuple[int, int]
+    cmdline: str | None
+    """With secrets masked. None in saved `uname` output."""
+    os_release: dict[str, str]
+    """ID, ID_LIKE, VERSION_ID and PRETTY_NAME, where they are set."""
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """The last value of each boot parameter; empty for a flag."""
+        return {name: value for name, _, value in (x.partition("=") for x in (self.cmdline or "").split())}
+
+
+def _version(release: str) -> tuple[int, int]:
+    match = _VERSION.match(release)
+    if not match:
+        raise Unseen("the kernel's release is unreadable")
+    return int(match[1]), int(match[2])
+
+
+@reads(KERNEL)
+def kernel(text: str) -> Kernel:
+    files = parse_files(text)
+    release = files.get(RELEASE, "")
+    settings = (line.partition("=") for line in files.get("os", "").splitlines())
+    os_release = {name: value.strip("\"'") for name, _, value in settings}
+    return Kernel(release, _version(release), files.get("cmdline"), os_release)
+
+
+@reads(UNAME, recognise=_UNAME.search)
+def uname(text: str) -> Kernel:
+    match = _UNAME.search(text)
+    if not match:
+        raise Unseen("no kernel release was recognised")
+    return Kernel(match[1], _version(match[1]), None, {})

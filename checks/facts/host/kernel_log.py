@@ -1,0 +1,196 @@
+"""The kernel's messages about GPUs, adapters, PCIe, the IOMMU and memory."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from railcheck.checks.facts.platform import Platform
+from railcheck.checks.model.command import Command, Root
+from railcheck.checks.model.fact import Unseen, derives, reads
+
+# These patterns run in awk on the node and in Python on saved logs: keep to what both understand.
+TOPICS = (
+    "Xid",
+    "NVRM|nvidia|NVLink",
+    "mlx[45]|infiniband|ib_|rdma",
+    "AER|pcieport|PCIe Bus Error|error status.mask|pciehp|DPC:",
+    "DMAR|AMD-Vi|smmu|SMMU|iommu: ",
+    "mce: |MCE|EDAC|Hardware Error|Machine [Cc]heck|Memory failure",
+    "[Oo]ut of memory|oom-kill",
+)
+# Routine boot messages, and lines that may hold secrets or a user's traffic.
+IGNORED = (
+    "[Cc]ommand line|Modules linked in|audit:|IN=.* OUT=|enabled with IRQ|Signaling with IRQ"
+    "|containment capabilities|pciehp: Slot #|_OSC|iommu group|DMAR-IR: IOAPIC|DRHD base|reg_base_addr"
+    "|ACPI: |Giving out device|Rate limit: |E-Switch: |MLX5E: |renamed from|[+]0x[0-9a-f]+.0x"
+)
+MAX_REPEATS = 25
+MAX_LINES_PER_TOPIC = 200
+TRAILER = "kernel-log-end"
+
+# Newest first, with a quota for each message and each topic, so that no flood hides another fault.
+_TRIM = f"""awk '
+BEGIN {{ topics = split("{";".join(TOPICS)}", topic, ";") }}
+!/{"|".join(TOPICS)}/ || /{IGNORED}/ {{ next }}
+{{
+  for (t = 1; t < topics && $0 !~ topic[t]; t++) ;
+  key = $0; sub(/^.[ 0-9.]*/, "", key); sub(/,.*/, "", key); gsub(/0x[0-9a-f]+|process [0-9]+/, "", key)
+  if (kept[t] < {MAX_LINES_PER_TOPIC} && repeats[key]++ < {MAX_REPEATS}) {{
+    kept[t]++; print substr($0, 1, 400)
+  }} else omitted++
+}}
+END {{ printf "{TRAILER} lines=%d omitted=%d\\n", NR, omitted }}'"""
+
+DMESG = Command("dmesg", ("dmesg",), root=Root.PREFERRED, filter=f"tac | {_TRIM}")
+JOURNAL = Command(
+    "journal",
+    (
+        *("journalctl", "--quiet", "--no-pager", "--reverse", "--output=short-unix"),
+        *("--since=-30d", "--lines=50000", "_TRANSPORT=kernel"),
+    ),
+    timeout_s=20,
+    root=Root.PREFERRED,
+    filter=_TRIM,
+)
+SAVED_LOG = Command("kernel-log", ("dmesg",), collected=False)
+
+_WANTED = re.compile("|".join((*TOPICS, "IBV_EVENT_")))
+_IGNORED = re.compile(IGNORED)
+_TRAILER = re.compile(rf"{TRAILER} lines=(\d+) omitted=(\d+)")
+_UPTIME = re.compile(r"\[ *(\d+\.\d+)\](?:\[ *[TC]\d+\])? ")
+_EPOCH = re.compile(r"(\d+\.\d+) \S+ kernel: ")
+
+_CLOCK = r"\d\d:\d\d:\d\d"
+_ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:[.,]\d{{1,9}})?(?:Z|[+-]\d\d:?\d\d)?"
+_MONOTONIC = r"\[ {0,8}\d{1,9}\.\d{6}\](?:\[ {0,8}[TC]\d{1,8}\])?"
+_SYSLOG_TIME = (
+    rf"\w{{3}} [ \d]?\d {_CLOCK}(?:\.\d{{1,9}})?|(?:\w{{3}} )?{_ISO}(?: [A-Z]{{2,5}})?|\d{{10}}\.\d{{6}}"
+    rf"|{_MONOTONIC}"
+)
+_SYSLOG = rf"(?:{_SYSLOG_TIME}) (?:\S{{1,253}} )?kernel: (?:{_MONOTONIC} )?"
+_DMESG_TIME = rf"{_MONOTONIC}|\[\w{{2,4}}\.? \w{{3,4}} [ \d]?\d {_CLOCK} \d{{4}}\]|{_ISO}(?<=[+-]\d\d:\d\d)"
+_DMESG = rf"(?:<\d{{1,3}}>|kern {{0,2}}:\w{{3,6}} {{0,3}}: )?(?:{_DMESG_TIME})(?<!\.\d{{6}}[+-]\d\d:\d\d) "
+_BARE = r"(?=NVRM: |nvidia-nvswitch\d{1,3}: |mlx5_core [0-9a-f]{4}:|pcieport [0-9a-f]{4}:|mce: \[)"
+_SAVED_LINE = re.compile(rf"^[ \t]{{0,8}}(?:{_SYSLOG}|{_DMESG}|{_BARE})", re.MULTILINE)
+_OTHER_SYSLOG_LINE = re.compile(rf"(?:{_SYSLOG_TIME}) \S+ [^\s:]+: ")
+_NEW_BOOT = re.compile(r"-- (?:Reboot|Boot \w+) --")
+
+
+class LogEntry(NamedTuple):
+    text: str
+    """The message, without its time, host or tag."""
+    line: str
+    """The line as it was printed, for evidence."""
+    age_s: float | None
+    """None in saved output, which does not say when it was saved."""
+    current_boot: bool
+
+
+@dataclass(frozen=True)
+class KernelLog:
+    entries: tuple[LogEntry, ...]
+    """Oldest first. Empty if the log was read and holds no such message."""
+    omitted: int = 0
+    """Older repeats that were left on the node: with any, a count of entries is a lower bound."""
+    gap: str | None = None
+    """What could not be read, such as earlier boots. The current boot's log always was."""
+
+    def matching(self, pattern: re.Pattern[str]) -> list[tuple[LogEntry, re.Match[str]]]:
+        return [(entry, match) for entry in self.entries if (match := pattern.search(entry.text))]
+
+
+@dataclass(frozen=True)
+class RingBuffer:
+    lines: list[str]
+    omitted: int
+
+
+@dataclass(frozen=True)
+class Journal:
+    lines: list[str]
+    omitted: int
+
+
+def _trimmed(text: str, name: str) -> tuple[list[str], int]:
+    *lines, last = text.rstrip("\n").split("\n")
+    trailer = _TRAILER.fullmatch(last)
+    if not trailer:
+        raise Unseen(f"the output of {name} is cut short or unrecognised")
+    if trailer[1] == "0":
+        raise Unseen(f"{name} showed no kernel messages at all")
+    return lines[::-1], int(trailer[2])
+
+
+@reads(DMESG)
+def ring_buffer(text: str) -> RingBuffer:
+    return RingBuffer(*_trimmed(text, "dmesg"))
+
+
+@reads(JOURNAL)
+def journal(text: str) -> Journal:
+    return Journal(*_trimmed(text, "journalctl"))
+
+
+@derives
+def kernel_log(ring: RingBuffer | Unseen, journal: Journal | Unseen, node: Platform) -> KernelLog:
+    if isinstance(journal, Unseen):
+        if isinstance(ring, Unseen):
+            raise Unseen(f"the kernel log is unreadable: {ring}; {journal}", ring.not_asked)
+        return KernelLog(tuple(_of_ring(ring, node)), ring.omitted, f"earlier boots were not read: {journal}")
+    if isinstance(ring, Unseen):
+        return KernelLog(tuple(_of_journal(journal, node)), journal.omitted)
+    recent = _of_ring(ring, node)
+    # The journal adds earlier boots, and what the ring buffer has already overwritten.
+    repeated = Counter(entry.text for entry in recent)
+    older = []
+    for entry in reversed(_of_journal(journal, node)):
+        if entry.current_boot and repeated[entry.text] > 0:
+            repeated[entry.text] -= 1
+        else:
+            older.append(entry)
+    entries = sorted([*reversed(older), *recent], key=lambda each: -(each.age_s or 0))
+    return KernelLog(tuple(entries), max(ring.omitted, journal.omitted))
+
+
+def _of_ring(ring: RingBuffer, node: Platform) -> list[LogEntry]:
+    return [
+        LogEntry(line[stamp.end() :], line, max(0.0, node.uptime_s - float(stamp[1])), True)
+        if (stamp := _UPTIME.match(line))
+        else LogEntry(line.strip(), line, None, True)
+        for line in ring.lines
+    ]
+
+
+def _of_journal(journal: Journal, node: Platform) -> list[LogEntry]:
+    entries = []
+    for line in journal.lines:
+        if stamp := _EPOCH.match(line):
+            age_s = max(0.0, node.now - float(stamp[1]))
+            # The margin covers the moments between reading the clock and reading the uptime.
+            entries.append(LogEntry(line[stamp.end() :], line, age_s, age_s <= node.uptime_s + 5))
+    return entries
+
+
+@reads(SAVED_LOG, recognise=_SAVED_LINE.search)
+def saved_kernel_log(text: str) -> KernelLog:
+    boot, found = 0, []
+    if not _SAVED_LINE.search(text):
+        raise Unseen("no kernel messages were recognised")
+    for line in text.split("\n"):
+        prefix = _SAVED_LINE.match(line) or ("IBV_EVENT_" in line and _OTHER_SYSLOG_LINE.match(line))
+        message = line[prefix.end() :].rstrip() if prefix else ""
+        if message.startswith("Linux version ") or _NEW_BOOT.match(line):
+            boot += 1
+        elif _WANTED.search(message) and not _IGNORED.search(message[:400]):
+            found.append((message[:1000], line, boot))
+    return KernelLog(tuple(LogEntry(message, line, None, its == boot) for message, line, its in found))
+
+
+def ago(age_s: float | None) -> str:
+    """An entry's age in words, such as `3 h ago`."""
+    if age_s is None:
+        return "at an unknown time"
+    if age_s < 7200:
+        return f"{age_s / 60:.0f} min ago"
+    return f"{age_s / 3600:.0f} h ago" if age_s < 172800 else f"{age_s / 86400:.0f} days ago"
