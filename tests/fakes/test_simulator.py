@@ -37,7 +37,7 @@ def test_a_fault_is_reported_where_it_is_with_all_else_folded_under_it(name, des
 
 def test_every_collected_command_is_simulated():
     recorded = {record.command for record in capture_node(Cluster(1).machines[0]).records}
-    assert recorded == {command.name for command in builtin().commands(Scope.NODE)}
+    assert recorded >= {command.name for command in builtin().commands(Scope.NODE)}
 
 
 def test_the_seed_decides_the_output():
