@@ -1,0 +1,1 @@
+"""What RDMA adapters, their ports and their cables report."""

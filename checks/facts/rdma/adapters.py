@@ -1,0 +1,283 @@
+"""RDMA adapters and their ports, and reading them from sysfs. `listings` declares every source."""
+
+import ipaddress
+import re
+from functools import lru_cache
+
+from msgspec import Struct
+
+from railcheck.checks.facts.sysfs import SENTINEL_LINE
+from railcheck.checks.model.command import Command, shell
+from railcheck.checks.model.fact import Unseen
+
+CLASS = "/sys/class/infiniband"
+INFINIBAND, ETHERNET = "infiniband", "ethernet"
+ACTIVE, INITIALIZING, ARMED, DOWN = "Active", "Initializing", "Armed", "Down"
+RDMA_MTUS = (4096, 2048, 1024, 512, 256)
+ROCE_HEADER_BYTES = 96
+
+# An empty GID entry has no type to read, so one grep finds the few that are in use.
+ADAPTERS = Command(
+    "rdma-adapters",
+    shell(rf"""
+if cd {CLASS} 2>/dev/null && set -- * && [ -e "$1" ]; then
+  for d; do echo "$d/present:1"; [ -e "$d/device/physfn" ] && echo "$d/virtual:1"; done
+  grep -Hs ^PCI_SLOT_NAME= */device/uevent
+  grep -Hsa . */hca_type */board_id */fw_ver */node_guid */sys_image_guid */node_desc */parent \
+    */device/numa_node */device/net/*/mtu */ports/*/state */ports/*/phys_state */ports/*/rate \
+    */ports/*/link_layer */ports/*/lid */ports/*/sm_lid */ports/*/gids/0
+  for p in $(grep -ls Ethernet */ports/*/link_layer); do
+    p=${{p%/*}}
+    for t in $(grep -ls v2 "$p"/gid_attrs/types/*); do
+      i=${{t##*/}} gid= net= mtu=
+      read -r gid < "$p/gids/$i"; read -r net < "$p/gid_attrs/ndevs/$i"; read -r mtu < "/sys/class/net/$net/mtu"
+      echo "$p/v2:$i $gid $net $mtu"
+    done 2>/dev/null
+  done
+elif command -v ibstat >/dev/null; then
+  ibstat 2>&1 | sed 's/^/ibstat:/'
+fi
+echo {SENTINEL_LINE}
+"""),
+)
+
+
+class Gid(Struct, frozen=True):
+    index: int
+    address: str
+    netdev: str = ""
+
+    @property
+    def link_local(self) -> bool:
+        return self.address.startswith(("fe80:", "169.254."))
+
+
+class Port(Struct, frozen=True, kw_only=True):
+    """A field that its source does not give is empty or None."""
+
+    adapter: str
+    number: int
+    state: str
+    """As ibstat words it: Active, Armed, Initializing or Down."""
+    physical_state: str = ""
+    rate_gbps: float | None = None
+    lanes: int | None = None
+    link_layer: str = ""
+    """`infiniband` or `ethernet`."""
+    lid: int | None = None
+    sm_lid: int | None = None
+    guid: int | None = None
+    subnet_prefix: int | None = None
+    mtu: int | None = None
+    """The active RDMA MTU. On InfiniBand only ibv_devinfo gives it: see `Verbs`."""
+    netdev: str = ""
+    netdev_mtu: int | None = None
+    gid: Gid | None = None
+    """The RoCE v2 GID to use: an IPv4 one if there is one, and a link-local one only as a last resort."""
+    lines: tuple[str, ...] = ()
+    """The output that names the port and gives its state, rate and link layer."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.adapter}/{self.number}"
+
+    @property
+    def active(self) -> bool:
+        return self.state == ACTIVE
+
+    @property
+    def link_up(self) -> bool:
+        """The link has trained, so its rate means something."""
+        return self.state in (ACTIVE, ARMED, INITIALIZING)
+
+
+class Adapter(Struct, frozen=True, kw_only=True):
+    name: str
+    address: str = ""
+    """Its PCI address. A software device has none."""
+    numa: int | None = None
+    hca_type: str = ""
+    board_id: str = ""
+    firmware: str = ""
+    node_guid: int | None = None
+    system_guid: int | None = None
+    description: str = ""
+    virtual_function: bool = False
+    """One that this host hands out. A guest sees its own as ordinary adapters."""
+    software: bool = False
+    """Soft-RoCE or Soft-iWARP."""
+    ports: tuple[Port, ...] = ()
+    lines: tuple[str, ...] = ()
+    """The output that gives its firmware and board."""
+
+
+class Adapters(Struct, frozen=True):
+    adapters: dict[str, Adapter]
+    """By name, in natural order."""
+    source: str = "sysfs"
+    gaps: tuple[str, ...] = ()
+    """Why the list may be incomplete."""
+
+    @property
+    def ports(self) -> list[Port]:
+        return [port for adapter in self.adapters.values() for port in adapter.ports]
+
+    def port(self, name: str) -> Port | None:
+        """The port named `mlx5_0/1` or `mlx5_0:1`, or the first of `mlx5_0`."""
+        adapter_name, _, number = name.replace(":", "/").partition("/")
+        adapter = self.adapters.get(adapter_name)
+        ports = adapter.ports if adapter else ()
+        return next((each for each in ports if number in ("", str(each.number))), None)
+
+    def names_of(self, port: Port) -> tuple[str, ...]:
+        """A port's other names, for a finding's `related`."""
+        return tuple(filter(None, (port.adapter, self.adapters[port.adapter].address)))
+
+
+@lru_cache(maxsize=1024)
+def natural(name: str) -> tuple[tuple[int, str], ...]:
+    """A sort key that puts mlx5_2 before mlx5_10."""
+    return tuple((len(part) if part.isdecimal() else 0, part) for part in re.split(r"(\d+)", name))
+
+
+def number_in(text: str | None, base: int = 10) -> int | None:
+    try:
+        return int((text or "").replace(":", ""), base)
+    except ValueError:
+        return None
+
+
+_STATES = {"ACTIVE": ACTIVE, "INIT": INITIALIZING, "INITIALIZING": INITIALIZING, "ARMED": ARMED, "DOWN": DOWN}
+_STATE = re.compile(r"(?:\d: |PORT_)?(ACTIVE_DEFER|ACTIVE|INITIALIZING|INIT|ARMED|DOWN)(?: \(\d\))?")
+_RATE = re.compile(r"(\d{1,5}(?:\.\d)?)(?: Gb/sec \((\d{1,2})X[ \w]*\)| \(FDR10\))?")
+
+
+@lru_cache(maxsize=64)
+def state_in(text: str) -> str | None:
+    """A port's state from any tool's wording of it."""
+    match = _STATE.fullmatch(text.upper())
+    return _STATES.get(match[1], "ActiveDefer") if match else None
+
+
+@lru_cache(maxsize=64)
+def rate_in(text: str) -> tuple[float | None, int | None]:
+    """Gb/s and lanes from `400 Gb/sec (4X NDR)` or `400`."""
+    match = _RATE.fullmatch(text)
+    return (float(match[1]) or None, number_in(match[2])) if match else (None, None)
+
+
+def link_layer_in(text: str) -> str:
+    return {INFINIBAND: INFINIBAND, "ib": INFINIBAND, ETHERNET: ETHERNET}.get(text.lower(), "")
+
+
+def split_gid(text: str) -> tuple[int | None, int | None]:
+    """The subnet prefix and the port GUID."""
+    value = number_in(text, 16) if len(text) == 39 else None
+    return divmod(value, 1 << 64) if value else (None, None)
+
+
+def gid_address(text: str) -> str | None:
+    value = number_in(text, 16) if len(text) == 39 else None
+    if not value or not 0 < value < 1 << 128:
+        return None
+    if value >> 32 == 0xFFFF:
+        return ".".join(map(str, (value & 0xFFFFFFFF).to_bytes(4, "big")))
+    return text if text.startswith("fe80:") else str(ipaddress.IPv6Address(value))
+
+
+def best_gid(gids: list[Gid]) -> Gid | None:
+    return min(gids, key=lambda each: (each.link_local, ":" in each.address, each.index), default=None)
+
+
+def listed(adapters: list[Adapter], source: str, gaps: list[str]) -> Adapters:
+    in_order = sorted(adapters, key=lambda each: natural(each.name))
+    return Adapters({each.name: each for each in in_order}, source, tuple(dict.fromkeys(gaps)))
+
+
+def by_device(text: str) -> dict[str, dict[str, str]]:
+    """`device/path:value` lines, by device and path."""
+    if not text.rstrip().endswith(SENTINEL_LINE):
+        raise Unseen("the list of RDMA device files is cut short or unrecognised")
+    devices: dict[str, dict[str, str]] = {}
+    for line in text.split("\n"):
+        path, _, value = line.partition(":")
+        device, _, name = path.partition("/")
+        if device and name:
+            files = devices.setdefault(device, {})
+            files[name] = f"{files[name]}\n{value}" if name in files else value
+    return devices
+
+
+def from_sysfs(text: str) -> Adapters:
+    devices = by_device(text)
+    gaps: list[str] = []
+    found = [_adapter(name, files, gaps) for name, files in devices.items() if "present" in files]
+    return listed(found, "sysfs", gaps)
+
+
+def _adapter(name: str, files: dict[str, str], gaps: list[str]) -> Adapter:
+    numbers = sorted({path.split("/")[1] for path in files if path.startswith("ports/")}, key=natural)
+    ports = [port for number in numbers if (port := _port(name, number, files))]
+    if not ports or len(ports) < len(numbers):
+        gaps.append(f"the port state of {name} is unreadable")
+    numa = number_in(files.get("device/numa_node"))
+    return Adapter(
+        name=name,
+        address=files.get("device/uevent", "").partition("=")[2],
+        numa=None if numa is None or numa < 0 else numa,
+        hca_type=files.get("hca_type", ""),
+        board_id=files.get("board_id", ""),
+        firmware=files.get("fw_ver", ""),
+        node_guid=number_in(files.get("node_guid"), 16),
+        system_guid=number_in(files.get("sys_image_guid"), 16),
+        description=files.get("node_desc", "").strip(),
+        virtual_function="virtual" in files,
+        software="parent" in files or name.startswith(("rxe", "siw")),
+        ports=tuple(ports),
+        lines=tuple(f"{name}/{each}:{files[each]}" for each in ("board_id", "fw_ver") if each in files),
+    )
+
+
+def _port(adapter: str, number: str, files: dict[str, str]) -> Port | None:
+    at = f"ports/{number}/"
+    state = state_in(files.get(f"{at}state", ""))
+    if state is None or not number.isdecimal():
+        return None
+    rate_gbps, lanes = rate_in(files.get(f"{at}rate", ""))
+    link_layer = link_layer_in(files.get(f"{at}link_layer", ""))
+    prefix, guid = split_gid(files.get(f"{at}gids/0", ""))
+    mtus = {path.split("/")[2]: value for path, value in files.items() if path.startswith("device/net/")}
+    gids = []
+    for row in files.get(f"{at}v2", "").splitlines():
+        index, gid_text, netdev, mtu, *_ = [*row.split(), "", "", "", ""]
+        if index.isdecimal() and (address := gid_address(gid_text)):
+            gids.append(Gid(int(index), address, netdev))
+            mtus[netdev] = mtu or mtus.get(netdev, "")
+    gid = best_gid(gids)
+    # A child interface, such as ib0.8010, belongs to the same port as its parent.
+    parents = sorted(each for each in mtus if each and "." not in each)
+    netdev = gid.netdev if gid else "".join(parents[int(number) - 1 : int(number)])
+    netdev_mtu = number_in(mtus.get(netdev))
+    shown = (f"{at}{each}" for each in ("state", "phys_state", "rate", "link_layer"))
+    return Port(
+        adapter=adapter,
+        number=int(number),
+        state=state,
+        physical_state=files.get(f"{at}phys_state", "").rpartition(": ")[2],
+        rate_gbps=rate_gbps,
+        lanes=lanes,
+        link_layer=link_layer,
+        lid=number_in(files.get(f"{at}lid"), 16),
+        sm_lid=number_in(files.get(f"{at}sm_lid"), 16),
+        guid=guid,
+        subnet_prefix=prefix if link_layer == INFINIBAND else None,
+        mtu=roce_mtu(netdev_mtu) if link_layer == ETHERNET and netdev_mtu else None,
+        netdev=netdev,
+        netdev_mtu=netdev_mtu,
+        gid=gid,
+        lines=tuple(f"{adapter}/{path}:{files[path]}" for path in shown if path in files),
+    )
+
+
+def roce_mtu(netdev_mtu: int) -> int | None:
+    return next((each for each in RDMA_MTUS if each + ROCE_HEADER_BYTES <= netdev_mtu), None)

@@ -1,0 +1,171 @@
+"""Which ports carry compute traffic, and so are due to be up."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from railcheck.checks.facts.presence import Presence, no_rdma
+from railcheck.checks.facts.rdma.adapters import ETHERNET, INFINIBAND, Adapter, Adapters, Port
+from railcheck.checks.model.fact import derives
+from railcheck.inventory.contracts.rdma import RdmaContract
+from railcheck.inventory.profile import Profile
+
+USUAL_GBPS = {
+    **dict.fromkeys(("MT4117", "MT4118", "MT4127"), 25),
+    **dict.fromkeys(("MT4099", "MT4100", "MT4103", "MT4113"), 56),
+    **dict.fromkeys(("MT4115", "MT4116", "MT4119", "MT4120", "MT4121", "MT4122", "MT4125", "MT41686"), 100),
+    **dict.fromkeys(("MT4123", "MT4124"), 200),
+    **dict.fromkeys(("MT4129", "MT41692"), 400),
+    "MT4131": 800,
+}
+"""The rate that each chip is usually bought for. A down port does not say how fast it could be."""
+
+NVSWITCH_BRIDGE_CHIP, NVSWITCH_BRIDGE_PORTS, NVSWITCH_BRIDGE_GBPS = "MT4129", 4, 100
+
+
+@dataclass(frozen=True)
+class Rails:
+    ports: tuple[Port, ...]
+    """The compute ports in rail order, whether they are up or not."""
+    others: tuple[Port, ...]
+    """Storage, management and unused ports."""
+    adapters: Adapters
+    absent: tuple[str, ...] = ()
+    """Ports that the contract names and the node lacks."""
+
+    @property
+    def active(self) -> list[Port]:
+        return [port for port in self.ports if port.active]
+
+    def adapter(self, port: Port) -> Adapter:
+        return self.adapters.adapters[port.adapter]
+
+
+@dataclass
+class _Model:
+    """The ports of one kind of card."""
+
+    chip: str
+    ports_per_card: int
+    ports: list[Port]
+
+    @property
+    def usual_gbps(self) -> float:
+        return USUAL_GBPS.get(self.chip, 0)
+
+    @property
+    def up(self) -> bool:
+        return any(port.link_up for port in self.ports)
+
+    @property
+    def gbps(self) -> float:
+        return max((port.rate_gbps or 0 for port in self.ports if port.link_up), default=0) or self.usual_gbps
+
+    def has(self, link_layer: str) -> bool:
+        return any(port.link_layer == link_layer for port in self.ports)
+
+    @property
+    def manages_nvswitches(self) -> bool:
+        """A B200 baseboard reaches its NVSwitches through a four-function ConnectX-7, marked SW_MNG."""
+        return (
+            (self.chip, self.ports_per_card) == (NVSWITCH_BRIDGE_CHIP, NVSWITCH_BRIDGE_PORTS)
+            and not self.has(ETHERNET)
+            and all((port.rate_gbps or 0) <= NVSWITCH_BRIDGE_GBPS for port in self.ports)
+        )
+
+
+def without_rdma(want: Profile, bus: Presence | None, adapters: Adapters | None) -> str | None:
+    """`no_rdma`, except that an adapter which only ibstat sees still counts."""
+    return no_rdma(want, None if adapters and adapters.adapters else bus)
+
+
+@derives
+def rails(adapters: Adapters, want: Profile) -> Rails:
+    named = {name: adapters.port(name) for name in want.rdma.ports}
+    chosen = [port for port in named.values() if port] if named else _work_out(adapters, want.rdma)
+    names = {port.name for port in chosen}
+    return Rails(
+        ports=tuple(chosen),
+        others=tuple(port for port in adapters.ports if port.name not in names),
+        adapters=adapters,
+        absent=tuple(name for name, port in named.items() if port is None),
+    )
+
+
+def is_unused(port: Port, want: RdmaContract) -> bool:
+    return port.name in want.unused_ports or port.adapter in want.unused_ports
+
+
+def _work_out(adapters: Adapters, want: RdmaContract) -> list[Port]:
+    models = _models(adapters, want)
+    fitting = [model for model in models if want.link_layer and model.has(want.link_layer)]
+    if sum(len(model.ports) for model in fitting) >= (want.rails or 1):
+        models = fitting
+    leading = _leading(models)
+    chosen = [port for model in leading for port in model.ports]
+    if want.rails:
+        chips = {model.chip for model in leading}
+        able = [x for x in models if x.chip in chips or (want.rate_gbps and x.gbps >= want.rate_gbps)]
+        spare = [port for model in able if model not in leading for port in model.ports]
+        chosen = (_best_first(chosen, want) + _best_first(spare, want))[: want.rails]
+    order = {port.name: (adapters.adapters[port.adapter].address, n) for n, port in enumerate(adapters.ports)}
+    return sorted(chosen, key=lambda port: order[port.name])
+
+
+def _best_first(ports: list[Port], want: RdmaContract) -> list[Port]:
+    return sorted(
+        ports,
+        key=lambda port: (
+            bool(want.link_layer) and port.link_layer != want.link_layer,
+            not port.link_up,
+            not port.active,
+            -(port.rate_gbps or 0),
+        ),
+    )
+
+
+def _models(adapters: Adapters, want: RdmaContract) -> list[_Model]:
+    every = list(adapters.adapters.values())
+    real = [each for each in every if not each.virtual_function and not each.software] or every
+    ports_of_card = Counter(_card(adapter) for adapter in real for _ in adapter.ports)
+    models: dict[tuple[str, str, int], _Model] = {}
+    for adapter in real:
+        count = ports_of_card[_card(adapter)]
+        for port in adapter.ports:
+            # ibstatus names no model, which leaves the link layer to tell kinds of card apart.
+            chip = adapter.hca_type or port.link_layer
+            if not is_unused(port, want):
+                key = chip, adapter.board_id, 0 if adapter.board_id else count
+                models.setdefault(key, _Model(chip, count, [])).ports.append(port)
+    return [model for model in models.values() if not model.manages_nvswitches] or list(models.values())
+
+
+def _card(adapter: Adapter) -> object:
+    return adapter.address[:-2] or adapter.system_guid or adapter.name
+
+
+def _leading(models: list[_Model]) -> list[_Model]:
+    """The models that the node's compute traffic is meant for."""
+    if not models:
+        return []
+    lead = max(models, key=lambda x: (x.up, x.gbps, len(x.ports), x.has(INFINIBAND)))
+    alike = [
+        each
+        for each in models
+        if (each.up, each.gbps, each.chip, each.ports_per_card)
+        == (lead.up, lead.gbps, lead.chip, lead.ports_per_card)
+    ]
+    # When every rail is down or slow, the fastest active port is a management one.
+    better = [each for each in models if each not in alike and _outranks(each, lead)]
+    if 2 * sum(len(each.ports) for each in better) >= len(lead.ports):
+        return better
+    return alike + [each for each in better if not each.up]
+
+
+def _outranks(model: _Model, lead: _Model) -> bool:
+    newly_infiniband = model.has(INFINIBAND) and not lead.has(INFINIBAND)
+    if model.up:
+        return newly_infiniband and model.usual_gbps > max(lead.usual_gbps, lead.gbps)
+    if not model.usual_gbps:
+        return newly_infiniband
+    reach = max(lead.usual_gbps, lead.gbps)
+    return model.usual_gbps > reach or (model.usual_gbps == reach and len(model.ports) > len(lead.ports))

@@ -1,0 +1,1 @@
+"""Checks of RDMA adapters, their ports and their cables."""
