@@ -1,0 +1,1 @@
+"""What the PCI bus says about itself."""

@@ -1,0 +1,234 @@
+"""Reading the text of `lspci -vvv`."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from railcheck.checks.facts.pcie import function as pci
+from railcheck.checks.facts.pcie.function import Bar, Function, Port, link_of, role_of
+
+ADDRESS = r"(?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
+
+# A leading newline, unlike `^`, lets the regular expression engine skip from line to line.
+_HEADER = re.compile(rf"\n[ \t]{{0,16}}(?={ADDRESS} [^\n:]{{1,80}}: )")
+_NAMING = re.compile(r"(\S+) ([^:]*?)(?: \[([0-9a-f]{4})\])?: (.*)")
+_IDS = re.compile(r" ?\[([0-9a-f]{4}):([0-9a-f]{4})\]|^([0-9a-f]{4}):([0-9a-f]{4})$|Device ([0-9a-f]{4})$")
+_SERIAL_MARKS = ("Device Serial Number ", "[SN] Serial number: ")
+_LINK = re.compile(r"Speed ([\d.]{1,5})GT/s[^,]{0,20}, Width x(\d{1,2})\b")
+_BUSES = re.compile(r"secondary=([0-9a-f]{2}), subordinate=([0-9a-f]{2})")
+_REGION = re.compile(r"Region (\d): (?:\[virtual\] )?Memory at (\S+) \(([^)]*)\)")
+_SIZE = re.compile(r"\[size=(\d{1,12})([KMGT]?)\]")
+_RESIZABLE = re.compile(r"BAR (\d): current size: (\d{1,6})([MGTPE])B, supported:.* (\d{1,6})([MGTPE])B$")
+_SIZES = re.compile(r"MaxPayload (\d{1,5}) bytes, MaxReadReq (\d{1,5}) bytes")
+_UNITS = {unit: 1024**power for power, unit in enumerate(("", *"KMGTPE"))}
+_MAX_LINE_CHARS = 500
+_MAX_CACHED_CHARS = 16_000
+
+_CLASSES = {
+    "Ethernet controller": pci.ETHERNET,
+    "Infiniband controller": pci.INFINIBAND,
+    "InfiniBand": pci.OLD_INFINIBAND,
+    "Network controller": 0x0280,
+    "Non-Volatile memory controller": pci.NVME,
+    "VGA compatible controller": pci.VGA,
+    "3D controller": pci.GPU_3D,
+    "Display controller": pci.OTHER_DISPLAY,
+    "Processing accelerators": pci.ACCELERATOR,
+    "Host bridge": pci.HOST_BRIDGE,
+    "ISA bridge": pci.ISA_BRIDGE,
+    "PCI bridge": pci.PCI_BRIDGE,
+    "Bridge": pci.OTHER_BRIDGE,
+}
+_VENDORS = {"nvidia": pci.NVIDIA, "mellanox": pci.MELLANOX, "advanced": pci.AMD}
+_PORTS: dict[str, Port] = {
+    "Root Port": "root",
+    "Upstream Port": "upstream",
+    "Downstream Port": "downstream",
+    "Root Complex": "integrated",
+    "Endpoint": "endpoint",
+}
+_TOOL_NOISE = ("pcilib:", "lspci:")
+
+
+def functions_in(text: str) -> Iterator[Function]:
+    """Every function that the text describes, without its parent."""
+    blocks = _HEADER.split("\n" + text)[1:]
+    if blocks:
+        last = blocks.pop()
+        yield from map(_function, blocks)
+        yield from _last_function(last)
+
+
+def _last_function(block: str) -> Iterator[Function]:
+    """Nothing shows whether the last block was cut, unless something follows its capabilities."""
+    whole_lines, newline, _ = block.rpartition("\n")
+    if newline:
+        last_line = whole_lines.rpartition("\n")[2]
+        ended = "Kernel driver" in block or "Kernel modules" in block or not last_line[:1].isspace()
+        function = _function(whole_lines)
+        yield function if ended else replace(function, capabilities_visible=False)
+
+
+def _function(block: str) -> Function:
+    """Serial numbers are taken out first, so that every node's copy of a device is parsed once."""
+    serial = ""
+    for mark in _SERIAL_MARKS:
+        if mark in block:
+            before, _, after = block.partition(mark)
+            serial, _, after = after.partition("\n")
+            block = f"{before}\n{after}"
+    function = _parse_once(block) if len(block) <= _MAX_CACHED_CHARS else _parse(block)
+    return replace(function, serial=serial.strip()[:_MAX_LINE_CHARS]) if serial else function
+
+
+def _parse(block: str) -> Function:
+    header, *body = block.split("\n")
+    fields = identify(header[:_MAX_LINE_CHARS].strip())
+    reader = _Body(fields)
+    indented = bool(body) and body[0][:1].isspace()
+    for line in body:
+        if indented and line[:1].strip() and not line.startswith(_TOOL_NOISE):
+            break
+        reader.read(line[:_MAX_LINE_CHARS].strip())
+    return reader.function()
+
+
+_parse_once = lru_cache(maxsize=2048)(_parse)
+
+
+def identify(header: str) -> dict[str, Any]:
+    """The fields of a function that its first line gives."""
+    naming = _NAMING.match(header)
+    address, kind, code, rest = naming.groups() if naming else (header.split()[0], "", None, "")
+    numeric = re.fullmatch(r"(?:Class )?([0-9a-f]{4})", kind)
+    code = code or (numeric and numeric[1])
+    class_code = int(code, 16) if code else _CLASSES.get(kind)
+    fields = name_and_ids(rest.partition(" (rev ")[0].partition(" (prog-if ")[0])
+    return fields | {
+        "address": address if address.count(":") == 2 else f"0000:{address}",
+        "class_code": class_code,
+        "role": role_of(class_code, fields["vendor"]),
+        "responding": "(rev ff)" not in rest,
+        "lines": (header,),
+    }
+
+
+def name_and_ids(text: str) -> dict[str, Any]:
+    vendor, device = _VENDORS.get(text.partition(" ")[0].lower()), None
+    if ids := _IDS.search(text.removeprefix("Device ") if ":" in text else text):
+        *its_vendor, device = (int(each, 16) for each in ids.groups() if each)
+        vendor = its_vendor[0] if its_vendor else vendor
+        text = text.replace(ids[0], "") if ids[1] else text
+    is_virtual = vendor == pci.MELLANOX and device in pci.MELLANOX_VIRTUAL_FUNCTIONS
+    return {
+        "name": text,
+        "vendor": vendor,
+        "device": device,
+        "virtual_function": is_virtual or "Virtual Function" in text,
+    }
+
+
+def _raised(flags: str) -> list[str]:
+    return [flag[:-1] for flag in flags.split() if flag.endswith("+")]
+
+
+class _Body:
+    """The indented lines under a function's name."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields = fields
+        self._lines = list(fields["lines"])
+        self._bars: dict[int, Bar] = {}
+        self._capability = ""
+        self._key = ""
+        self._errors: dict[str, list[str]] = {"UESta": [], "UEMsk": []}
+
+    def function(self) -> Function:
+        latched = tuple(flag for flag in self._errors["UESta"] if flag not in self._errors["UEMsk"])
+        bars = tuple(bar for _, bar in sorted(self._bars.items()))
+        self._fields.update(lines=tuple(self._lines), bars=bars, uncorrectable_errors=latched)
+        return Function(**self._fields)
+
+    def read(self, line: str) -> None:
+        key, colon, value = line.partition(":")
+        if colon:
+            self._key = key
+            self._fields["detailed"] = True
+        if self._named(key, value.strip()) or self._unnamed(line):
+            self._lines.append(line)
+
+    def _named(self, key: str, value: str) -> bool:
+        """Whether the line is worth keeping as evidence."""
+        fields = self._fields
+        if key == "Capabilities":
+            return self._enter_capability(value)
+        if key in ("LnkCap", "LnkSta"):
+            link = _LINK.search(value)
+            fields["link_capability" if key == "LnkCap" else "link_status"] = link and link_of(*link.groups())
+            fields["virtual_function"] |= key == "LnkSta" and "Width x0" in value and "buses" not in fields
+        elif key == "ACSCtl":
+            fields["acs_control"] = sum(pci.ACS_BITS.get(flag, 0) for flag in _raised(value))
+        elif key == "ATSCtl":
+            fields["ats_enabled"] = "Enable+" in value
+        elif key == "Bus" and (buses := _BUSES.search(value)):
+            fields["buses"] = int(buses[1], 16), int(buses[2], 16)
+        elif key == "NUMA node" and value.isdecimal():
+            fields["numa_node"] = int(value)
+        elif key in ("Physical Slot", "Kernel driver in use"):
+            fields["slot" if key == "Physical Slot" else "driver"] = value
+        elif key in self._errors:
+            self._errors[key] += _raised(value)
+        else:
+            return False
+        return True
+
+    def _enter_capability(self, value: str) -> bool:
+        self._capability = value
+        if "<access denied>" in value:
+            self._fields["capabilities_visible"] = False
+            return True
+        self._fields.setdefault("capabilities_visible", True)
+        if "] Express " in value:
+            self._fields["port"] = next((port for words, port in _PORTS.items() if words in value), None)
+        return False
+
+    def _unnamed(self, line: str) -> bool:
+        if line.startswith("Region ") and not self._capability:
+            self._region(line)
+        elif line.startswith("BAR ") and "Virtual Resizable" not in self._capability:
+            self._resizable(line)
+        elif line.startswith("RlxdOrd"):
+            self._fields["relaxed_ordering"] = line.startswith("RlxdOrd+")
+        elif sizes := _SIZES.match(line):
+            self._fields.update(max_payload_bytes=int(sizes[1]), max_read_request_bytes=int(sizes[2]))
+        elif line.startswith("!!! Unknown header type 7f"):
+            self._fields.update(responding=False, detailed=True)
+        elif self._key in self._errors:  # Since version 3.12, lspci wraps these flags onto more lines.
+            self._errors[self._key] += _raised(line)
+            return "+" in line
+        else:
+            return False
+        return True
+
+    def _region(self, line: str) -> None:
+        if region := _REGION.match(line):
+            index, start, kind = region.groups()
+            size = _SIZE.search(line)
+            self._bars[int(index)] = Bar(
+                int(index),
+                int(start, 16) or None if re.fullmatch(r"[0-9a-f]{1,16}", start) else None,
+                int(size[1]) * _UNITS[size[2]] if size else None,
+                is_64_bit="64-bit" in kind,
+                prefetchable="non-prefetchable" not in kind,
+            )
+
+    def _resizable(self, line: str) -> None:
+        if (sizes := _RESIZABLE.match(line)) and (bar := self._bars.get(int(sizes[1]))):
+            self._bars[bar.index] = replace(
+                bar,
+                size_bytes=bar.size_bytes or int(sizes[2]) * _UNITS[sizes[3]],
+                largest_bytes=int(sizes[4]) * _UNITS[sizes[5]],
+            )

@@ -1,0 +1,1 @@
+"""Checks of the PCIe paths between GPUs, RDMA adapters and the CPU."""

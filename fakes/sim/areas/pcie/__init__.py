@@ -1,0 +1,1 @@
+"""A simulated PCI bus, and what goes wrong on it."""

@@ -1,0 +1,138 @@
+"""The functions on a simulated node's PCI bus."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from railcheck.checks.facts.pcie import function as pci
+from railcheck.checks.facts.pcie.function import Bar, Function, Link, Port
+from railcheck.fakes.sim.areas.pcie.state import (
+    ACS_ISOLATING,
+    Pcie,
+    full_bar1_mib,
+    port_above,
+    root_port,
+    upstream_port,
+)
+from railcheck.fakes.sim.machine import Device, Gpu, Machine, Nic
+
+MIB = 1 << 20
+_INTEL_PORT = (0x8086, 0x352A, "Intel Corporation Device")
+_AMD_PORT = (0x1022, 0x1483, "Advanced Micro Devices, Inc. [AMD] Starship/Matisse GPP Bridge")
+_GRACE_PORT = (pci.NVIDIA, 0x22B2, "NVIDIA Corporation Device")
+_SWITCHES = {
+    4: (0x1000, 0xC010, "Broadcom / LSI PEX880xx PCIe Gen 4 Switch"),
+    5: (0x1000, 0xC030, "Broadcom / LSI PEX890xx PCIe Gen 5 Switch"),
+}
+
+
+class Bus:
+    """Built for each rendering, as a fault may be planted between two."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._pcie = machine.state(Pcie)
+        self.serials: dict[str, str] = {}
+        functions: dict[str, Function] = {}
+        devices: list[Gpu | Nic] = [*machine.gpus, *machine.nics]
+        for device in devices:
+            if device.on_bus:
+                endpoint = self._gpu(device) if isinstance(device, Gpu) else self._nic(device)
+                self.serials[endpoint.address] = device.serial
+                for function in (endpoint, *self._bridges(device, endpoint)):
+                    functions[function.address] = function
+        self.functions = [functions[address] for address in sorted(functions)]
+
+    def _bridges(self, device: Device, endpoint: Function) -> Iterator[Function]:
+        design, bus, pcie = self._machine.design, device.root_bus, self._pcie
+        maker = _GRACE_PORT if design.grace else _AMD_PORT if "AMD" in design.cpu else _INTEL_PORT
+        root, top, link = root_port(device), Link(pcie.generation, 16), endpoint.link_status
+        isolating = 0 if pcie.iommu_domain == "none" else ACS_ISOLATING
+        shared = (device.numa, top)
+        if device.switch_port is None:
+            yield _bridge(root, None, "root", maker, (bus + 1, bus + 1), *shared, link, isolating)
+            return
+        switch, uplink = _SWITCHES[pcie.generation], pcie.uplink(device)
+        above, port, behind = upstream_port(device), port_above(device), bus + 3 + device.switch_port
+        acs = pcie.acs_control.get(port, ACS_ISOLATING if design.virtual else 0)
+        yield _bridge(root, None, "root", maker, (bus + 1, bus + 15), *shared, uplink, isolating)
+        yield _bridge(above, root, "upstream", switch, (bus + 2, bus + 15), *shared, uplink, None)
+        yield _bridge(port, above, "downstream", switch, (behind, behind), *shared, link, acs)
+
+    def _gpu(self, gpu: Gpu) -> Function:
+        address, size = gpu.address, self._pcie.bar1_mib(gpu) * MIB
+        low = address in self._pcie.bars_below_4g
+        start = 0x80000000 + gpu.index * 512 * MIB if low else (0x40 + gpu.index) << 39
+        return self._endpoint(
+            gpu,
+            Link(gpu.pcie_generation if self._machine.busy else 1, gpu.pcie_width),
+            class_code=pci.GPU_3D,
+            vendor=pci.NVIDIA,
+            name="NVIDIA Corporation Device",
+            role="gpu",
+            driver="nvidia",
+            bars=(
+                Bar(0, start + size + 32 * MIB, 16 * MIB, True, True),
+                Bar(2, start, size, True, True, full_bar1_mib(gpu) * MIB),
+                Bar(4, start + size, 32 * MIB, True, True),
+            ),
+        )
+
+    def _nic(self, nic: Nic) -> Function:
+        return self._endpoint(
+            nic,
+            Link(nic.pcie_generation, nic.pcie_width),
+            class_code=pci.INFINIBAND if nic.link_layer == "infiniband" else pci.ETHERNET,
+            vendor=pci.MELLANOX,
+            name=f"Mellanox Technologies {nic.model.name}",
+            role="nic",
+            driver="mlx5_core",
+            bars=(Bar(0, (0x30 << 40) + (int(nic.address[5:7], 16) << 32), 32 * MIB, True, True),),
+        )
+
+    def _endpoint(self, device: Gpu | Nic, link: Link, **fields: Any) -> Function:
+        address = device.address
+        return replace(
+            Function(address, **fields),
+            device=device.model.device_id,
+            parent=port_above(device),
+            port="endpoint",
+            numa_node=device.numa,
+            slot=str(int(address[5:7], 16)),
+            link_capability=Link(device.model.pcie_generation, 16),
+            link_status=link,
+            relaxed_ordering=address not in self._pcie.strict_ordering,
+            max_read_request_bytes=self._pcie.max_read_request_bytes.get(address, 4096),
+        )
+
+
+@lru_cache(maxsize=1024)
+def _bridge(
+    address: str,
+    parent: str | None,
+    port: Port,
+    maker: tuple[int, int, str],
+    buses: tuple[int, int],
+    numa_node: int,
+    capability: Link,
+    status: Link | None,
+    acs_control: int | None,
+) -> Function:
+    return Function(
+        address,
+        pci.PCI_BRIDGE,
+        *maker,
+        role="bridge",
+        parent=parent,
+        buses=buses,
+        port=port,
+        numa_node=numa_node,
+        driver="pcieport",
+        link_capability=capability,
+        link_status=status,
+        acs_control=acs_control,
+        relaxed_ordering=port != "root",
+        max_read_request_bytes=4096 if port == "root" else 128,
+    )
