@@ -1,0 +1,1 @@
+"""What one node can learn about its InfiniBand subnet."""

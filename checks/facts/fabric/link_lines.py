@@ -1,0 +1,144 @@
+"""The lines of `iblinkinfo`, which alone say what state a port is in and what it could do."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from railcheck.checks.facts.fabric.query import saved_only, subnet_query
+from railcheck.checks.facts.fabric.speeds import UNKNOWN_SPEED, speed_named
+from railcheck.checks.model.fact import Unseen, reads
+
+IBLINKINFO = saved_only("iblinkinfo", "iblinkinfo")
+# ibnetdiscover already gives the links that are well, so only the others leave the node.
+LINK_STATES = subnet_query(
+    "link-states",
+    "iblinkinfo",
+    "--line",
+    timeout_s=300,
+    filter=r"""awk '/==\(/ {n++} !/Active\/ *LinkUp.*\( *\)$/; END {print "## " n+0 " ports"}'""",
+)
+
+WIDEST_CABLE = 4
+"""Some devices claim 8X or 12X, which no QSFP or OSFP port carries."""
+
+_GUID = r"0x([0-9a-fA-F]{1,16})"
+_HEADER = re.compile(rf"(?:Switch:? {_GUID}|CA:) ?(.*):$")
+_HERE = re.compile(rf'(?:{_GUID}\s+(?:"(.*)"\s+)?)?(\d+)\s+(\d+)\[[ \d]*\]\s*$')
+_STATE = re.compile(r"\s*(?:(\d+)X\s+([^/]*?)\s)?(\w+)/\s*(\w+)")
+_THERE = re.compile(rf'\s*(?:{_GUID}\s+)?(?:(\d+)\s+(\d+))?\[[ \d]*\] "(.*)" \((.*)\)$')
+_COULD_BE = re.compile(r"Could be (?:(\d+)X|([\d.]+) Gbps)")
+_TOTAL = re.compile(r"^## (\d+) ports$", re.MULTILINE)
+_RECOGNISE = re.compile(r"^(?![ \t]*Link info:)[^\n\[]{0,200}\d\[[ \d]{2}\] {1,2}==\(", re.MULTILINE)
+MAX_LINE_CHARS = 500
+
+
+class Peer(NamedTuple):
+    guid: int
+    """0 outside line mode."""
+    lid: int
+    port: int
+    description: str
+
+
+class LinkLine(NamedTuple):
+    guid: int
+    port: int
+    lid: int
+    description: str
+    on_switch: bool
+    """False also where the output does not say."""
+    state: str
+    physical: str
+    width: int
+    speed: str
+    best_width: int
+    best_speed: str
+    """With `best_width`, the most that both ends support."""
+    peer: Peer | None
+    line: str
+
+    @property
+    def is_degraded(self) -> bool:
+        return (self.width, self.speed) != (self.best_width, self.best_speed)
+
+
+@dataclass(frozen=True)
+class LinkStates:
+    ports: int
+    notable: dict[tuple[int, int], LinkLine]
+    """Ports that are not active at their best, by GUID and port."""
+
+
+def is_iblinkinfo(text: str) -> bool:
+    return "==(" in text and bool(_RECOGNISE.search(text))
+
+
+def link_lines(text: str) -> Iterator[LinkLine]:
+    switch, description = 0, ""
+    for raw in text.split("\n"):
+        line = raw.strip()
+        if len(line) > MAX_LINE_CHARS or line.startswith("Link info:"):
+            continue
+        if "==(" in line:
+            yield _link_line(line, switch, description)
+        elif header := _HEADER.match(line):
+            switch, description = int(header[1] or "0", 16), header[2].strip()
+
+
+def _link_line(line: str, switch: int, description: str) -> LinkLine:
+    left, _, rest = line.partition("==(")
+    middle, _, right = rest.partition("==>")
+    here, state, there = _HERE.match(left), _STATE.search(middle), _THERE.match(right)
+    if not (here and state and there):
+        raise Unseen(f"a line of iblinkinfo is cut short or unrecognised: {line[:80]}")
+    if not here[1] and not switch:
+        raise Unseen("the output of iblinkinfo lacks the headings that name the switches: use --line")
+    width = best_width = int(state[1] or 0)
+    speed = best_speed = _speed(state[2] or "")
+    for could_width, could_gbps in _COULD_BE.findall(there[5]):
+        if could_width:
+            best_width = max(width, min(int(could_width), WIDEST_CABLE))
+        elif speed_named(could_gbps) != UNKNOWN_SPEED and (speed, could_gbps) != ("FDR10", "10.0"):
+            best_speed = speed_named(could_gbps)
+    peer = (
+        Peer(int(there[1] or "0", 16), int(there[2]), int(there[3]), there[4].strip()) if there[2] else None
+    )
+    return LinkLine(
+        guid=int(here[1], 16) if here[1] else switch,
+        port=int(here[4]),
+        lid=int(here[3]),
+        description=(here[2] or description).strip(),
+        on_switch=not here[1],
+        state=state[3],
+        physical=state[4],
+        width=width,
+        speed=speed,
+        best_width=best_width,
+        best_speed=best_speed,
+        peer=peer,
+        line=line,
+    )
+
+
+def _speed(words: str) -> str:
+    return "FDR10" if "FDR10" in words else speed_named(words.partition(" ")[0])
+
+
+def _notable(lines: list[LinkLine]) -> dict[tuple[int, int], LinkLine]:
+    return {(each.guid, each.port): each for each in lines if each.state != "Active" or each.is_degraded}
+
+
+@reads(LINK_STATES)
+def link_states(text: str) -> LinkStates:
+    total = _TOTAL.search(text)
+    if not total or not int(total[1]):
+        raise Unseen("the output of iblinkinfo is cut short or lists no port")
+    return LinkStates(int(total[1]), _notable(list(link_lines(text))))
+
+
+@reads(IBLINKINFO, recognise=is_iblinkinfo)
+def saved_link_states(text: str) -> LinkStates:
+    if not (lines := list(link_lines(text))):
+        raise Unseen("iblinkinfo lists no port")
+    return LinkStates(len(lines), _notable(lines))

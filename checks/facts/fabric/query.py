@@ -1,0 +1,35 @@
+"""What the commands that query a subnet have in common."""
+
+from railcheck.checks.model.command import Command, Root
+from railcheck.checks.model.snapshot import Scope
+
+
+def subnet_query(
+    name: str,
+    tool: str,
+    *arguments: str,
+    timeout_s: float,
+    judges_exit: bool = False,
+    filter: str | None = None,
+    sampled: bool = False,
+) -> Command:
+    """A tool of infiniband-diags, run through the local port that `device` and `port` are bound to.
+
+    With `judges_exit` the parser also gets a run that failed or printed nothing.
+    """
+    return Command(
+        name,
+        (tool, "-C", "{device}", "-P", "{port}", *arguments),
+        timeout_s=timeout_s,
+        root=Root.PREFERRED,
+        scope=Scope.SUBNET,
+        ok_exits=None if judges_exit else (0,),
+        may_be_empty=judges_exit,
+        filter=filter,
+        lane="fabric",  # Management packets have no flow control: sweeps side by side lose them.
+        sampled=sampled,
+    )
+
+
+def saved_only(name: str, *argv: str) -> Command:
+    return Command(name, argv, scope=Scope.SUBNET, collected=False)
