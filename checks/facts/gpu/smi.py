@@ -48,7 +48,9 @@ SMI_XML = Command("nvidia-smi-xml", ("nvidia-smi", "-q", "-x"), collected=False)
 _HEADING = re.compile(rf"\n(GPU ({ADDRESS}))[ \t]*(?=\n)")
 _SECTION_START = re.compile(r"\n    (?=[^ ])")
 _END_OF_GPU = re.compile(r"\n[^ \n]")
-_PREAMBLE = re.compile(r"^(Driver Version|CUDA Version|Attached GPUs) +: (\d[\d.]{0,20})", re.MULTILINE)
+_PREAMBLE = re.compile(
+    r"^((?:Driver|KMD|CUDA|CUDA UMD) Version|Attached GPUs) +: (\d[\d.]{0,20})", re.MULTILINE
+)
 _LOST = rf"Unable to determine the device handle for (?i:GPU) ?(?:(\d{{1,3}}): )?({ADDRESS}): (.*)"
 _REFUSAL = r"Failed to initialize NVML: .*|NVIDIA-SMI has failed because .*|No devices were found"
 _LOST_LINE, _REFUSAL_LINE = re.compile(_LOST), re.compile(rf"^(?:{_REFUSAL})", re.MULTILINE)
@@ -113,7 +115,7 @@ def _complaints_in(text: str) -> Complaints:
 
 
 def _is_query(text: str) -> bool:
-    return "Attached GPUs  " in text.replace("GPUs :", "GPUs  ") and _HEADING.search(text) is not None
+    return "Attached GPUs " in text and _HEADING.search(text) is not None
 
 
 @reads(SMI, recognise=_is_query)
@@ -143,8 +145,8 @@ def _parse_text(text: str, lost_indices: frozenset[int | None]) -> Gpus | None:
         index = devices[address].index if address in devices else next(indices)
         devices[address] = _gpu_of_text(index, heading, address, body, is_last=start + 3 == len(pieces))
     return Gpus(
-        preamble.get("Driver Version", ""),
-        preamble.get("CUDA Version", ""),
+        preamble.get("KMD Version") or preamble.get("Driver Version", ""),
+        preamble.get("CUDA UMD Version") or preamble.get("CUDA Version", ""),
         int(preamble["Attached GPUs"]),
         tuple(devices.values()),
     )
@@ -203,7 +205,9 @@ def from_xml(text: str) -> Gpus:
     devices = tuple(_gpu_of_xml(index, element) for index, element in enumerate(root.findall("gpu")))
     if not devices or not (attached.isdecimal() and len(attached) < 6):
         raise Unseen("the XML of nvidia-smi does not say how many GPUs are attached")
-    driver, cuda = (root.findtext(tag, "").strip() for tag in ("driver_version", "cuda_version"))
+    driver, cuda = (
+        root.findtext(tag, "").strip().partition(" ")[0] for tag in ("driver_version", "cuda_version")
+    )
     return Gpus(driver, cuda, int(attached), devices)
 
 

@@ -35,12 +35,18 @@ class Card:
     remap_pending: bool = False
     remap_failed: bool = False
     fabric_state: str = "Completed"
+    peer_access: str = "OK"
+    links_down: tuple[int, ...] = ()
+    links_slow: tuple[int, ...] = ()
+    old_link_errors: int = 0
+    link_errors_per_s: float = 0.0
 
 
 class Driver:
     def __init__(self, machine: Machine) -> None:
         self.version = "570.148.08"
         self.cuda = "12.8"
+        self.is_open = True
         self.refusal: Output | None = None
         """What every nvidia-smi prints while the driver is unusable."""
         dice = machine.dice("gpus")
@@ -53,6 +59,7 @@ class Driver:
                 bar1_mib=1 << gpu.model.memory_mib.bit_length(),
                 replays=dice.choice((0, 0, 0, 9, 63)),
                 rows_uncorrectable=int(dice.random() < 0.02),
+                old_link_errors=int(dice.random() < 0.1) * 37,
             )
             for gpu in machine.gpus
         ]

@@ -1,0 +1,160 @@
+"""The state and error counters of each NVLink."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from railcheck.checks.facts.gpu.smi import LANE
+from railcheck.checks.model.command import Command
+from railcheck.checks.model.fact import Unseen, reads
+from railcheck.checks.model.snapshot import Record
+from railcheck.checks.model.usable import complaint
+
+RETRAININGS = ("Recovery Errors", "Link recovery failed events")
+"""Counters of a link that went down."""
+# Up to NVLink 4, then NVLink 5. The FEC histogram is left out: it grows on a healthy link.
+_COUNTERS = "|".join(
+    (
+        *RETRAININGS,
+        "Replay Errors|CRC Errors|CRC Flit Errors|CRC Data Errors",
+        "Malformed packet Errors|Buffer overrun Errors|Rx Errors|Rx remote Errors|Rx General Errors",
+        "Local link integrity Errors|Effective Errors|Symbol Errors",
+    )
+)
+END = "nvlink-end"
+
+# Both exit with an error, or print nothing, for GPUs that have no NVLink.
+NVLINK_STATUS = Command(
+    "nvidia-smi-nvlink",
+    ("nvidia-smi", "nvlink", "-s"),
+    timeout_s=30,
+    ok_exits=None,
+    filter=f"""awk '{{ print }} END {{ print "{END}" }}'""",
+    lane=LANE,
+)
+NVLINK_ERRORS = Command(
+    "nvidia-smi-nvlink-errors",
+    ("nvidia-smi", "nvlink", "-e"),
+    timeout_s=30,
+    ok_exits=None,
+    filter=f"""awk '
+/^[A-Z]/ {{ print }}
+/Link [0-9]+: ({_COUNTERS}): [0-9]/ {{ counters++; if ($NF != 0) print }}
+END {{ print "{END} counters=" counters + 0 }}'""",
+    lane=LANE,
+    sampled=True,
+)
+
+_HEADING = re.compile(r"^(GPU (\d{1,3}): ([^\n]{1,200}))\n", re.MULTILINE)
+_LINK = r"[ \t]{1,16}(Link (\d{1,2}): (?:(\d{1,4}(?:\.\d{1,6})?) GB/s|<inactive>))"
+_LINK_LINE = re.compile(rf"^{_LINK}", re.MULTILINE)
+_COUNTER_LINE = re.compile(rf"^[ \t]{{1,16}}(Link (\d{{1,2}}): ({_COUNTERS}): (\d{{1,20}}))", re.MULTILINE)
+_TRAILER = re.compile(rf"^{END} counters=(\d{{1,9}})\n", re.MULTILINE)
+
+State = Literal["listed", "inactive", "absent", "mig", "unread"]
+_NOTICES: dict[str, State] = {
+    "all links are inactive": "inactive",
+    "does not have or support nvlink": "absent",
+    "not supported for devices in mig mode": "mig",
+}
+_STATUS = rf"^GPU \d{{1,3}}: [^\n]{{1,200}}\n(?:{_LINK}|[^\n]{{0,80}}(?i:{'|'.join(_NOTICES)}))"
+
+
+class Links(NamedTuple):
+    state: State
+    """`inactive`: it has NVLinks and none is up, as on a PCIe card with no bridge."""
+    gbyte_s: dict[int, float]
+    """The speed of each active link, one way."""
+    inactive: tuple[int, ...]
+    lines: dict[int, str]
+    notice: str
+
+
+class GpuLinks(NamedTuple):
+    label: str
+    model: str
+    heading: str
+    links: Links
+
+
+@dataclass(frozen=True)
+class NvLinks:
+    gpus: tuple[GpuLinks, ...]
+    """Empty where an older driver prints nothing for GPUs without NVLink."""
+
+    def gbyte_s(self, label: str) -> float:
+        """A GPU's NVLink bandwidth one way, over all its active links."""
+        return sum(sum(gpu.links.gbyte_s.values()) for gpu in self.gpus if gpu.label == label)
+
+
+class Counter(NamedTuple):
+    label: str
+    heading: str
+    """It holds the UUID, so a replaced GPU is not compared with the one before it."""
+    link: int
+    name: str
+
+
+@dataclass(frozen=True)
+class NvLinkErrors:
+    headings: frozenset[str]
+    counts: dict[Counter, int]
+    """Those above zero."""
+    lines: dict[Counter, str]
+    counters_read: int
+
+
+def _blocks(text: str) -> Iterator[tuple[str, str, str, str]]:
+    """Each GPU's heading, label, model and the text under it."""
+    pieces = _HEADING.split(text)
+    for start in range(1, len(pieces), 4):
+        heading, index, name, body = pieces[start : start + 4]
+        yield heading.rstrip(), f"GPU{index}", name.partition(" (UUID")[0].strip(), body
+
+
+@reads(NVLINK_STATUS, recognise=_STATUS)
+def nvlinks(record: Record) -> NvLinks:
+    text = record.stdout
+    if not record.origin and not text.endswith(f"{END}\n"):
+        raise Unseen("the output of nvidia-smi nvlink -s is cut short")
+    gpus: dict[str, GpuLinks] = {}
+    for heading, label, model, body in _blocks(text.removesuffix(f"{END}\n")):
+        links = _links(body)
+        # A paste may list the same GPUs again under another command.
+        if label not in gpus or links.state != "unread":
+            gpus[label] = GpuLinks(label, model, heading, links)
+    if not gpus and (text != f"{END}\n" or record.exit or record.stderr.strip()):
+        raise Unseen(f"nvidia-smi nvlink -s listed no GPU{complaint(record)}")
+    return NvLinks(tuple(gpus.values()))
+
+
+@lru_cache(maxsize=256)
+def _links(body: str) -> Links:
+    found = {int(number): (line, speed) for line, number, speed in _LINK_LINE.findall(body)}
+    notice = "" if found else body.strip().partition("\n")[0]
+    states = (state for words, state in _NOTICES.items() if words in notice.lower())
+    return Links(
+        "listed" if found else next(states, "unread"),
+        {number: float(speed) for number, (_, speed) in found.items() if speed},
+        tuple(number for number, (_, speed) in found.items() if not speed),
+        {number: line for number, (line, _) in found.items()},
+        notice,
+    )
+
+
+@reads(NVLINK_ERRORS, recognise=_COUNTER_LINE.search)
+def nvlink_errors(record: Record) -> NvLinkErrors:
+    trailer = _TRAILER.search(record.stdout)
+    if not record.origin and not trailer:
+        raise Unseen("the output of nvidia-smi nvlink -e is cut short")
+    headings, counts, lines, read = set(), {}, {}, 0
+    for heading, label, _, body in _blocks(record.stdout):
+        headings.add(heading)
+        for line, link, name, count in _COUNTER_LINE.findall(body):
+            read += 1
+            if int(count):
+                counter = Counter(label, heading, int(link), name)
+                counts[counter], lines[counter] = int(count), line
+    return NvLinkErrors(frozenset(headings), counts, lines, int(trailer[1]) if trailer else read)
