@@ -1,0 +1,104 @@
+"""The shell around every script, and the reading of what comes back.
+
+The envelope marks where the script's output begins and ends, which sets it apart from banners and shows
+a cut. It also stops the script when its time is up or its standard input, the controller's end, closes.
+"""
+
+import math
+import shlex
+
+REMOTE_COMMAND = "exec sh -s"
+"""Means the same to sh, csh and fish as login shells."""
+
+GRACE_S = 2
+MAX_NOISE_BYTES = 8192
+
+# Reads /proc/PID/stat, never cmdline or environ, which block on a process that is stuck in a driver.
+# A process names itself, so its id is taken from the file's name and its fields from after the last ")".
+PROCESS_FUNCTIONS = r"""
+rc_processes() {
+  grep -Hsa '' /proc/[0-9]*/stat | awk -v a="$2" -v b="$3" '
+    { split($0, path, "/"); pid = path[3]; name = $0; sub(/^[^(]*\(/, "", name); sub(/\) [^)]*$/, "", name)
+      sub(/.*\) /, "") }
+    NF < 30 { next }
+    '"$1"
+}
+rc_descendants() {
+  rc_processes '{ parent[pid] = $2 }
+    END { for (p in parent) {
+      for (q = p; q in parent && q != a && q != b && steps++ < 1e7;) q = parent[q]
+      if (q == a && p != a) print p, -p } }' "$1" "$2"
+}
+"""
+
+# `wait` on the timer tells the three endings apart: 0 time is up, 143 the controller left, 137 finished.
+# The family is frozen before it is listed for the last time, so that no new child slips out.
+_ENVELOPE = r"""{{
+{functions}
+exec 9<&0 </dev/null
+sleep {seconds} >/dev/null 2>&1 9<&- & rc_timer=$!
+{{ {tether} }} >/dev/null 2>&1 & rc_tether=$!
+{{
+  printf '%s\n' {token}-err-begin >&2; printf '%s\n' {token}-out-begin
+  (eval {script})
+  printf '%s\n' "{token}-out-end $?"; printf '%s\n' {token}-err-end >&2
+  kill -9 $rc_timer
+}} 9<&- & rc_job=$!
+exec >/dev/null 2>&1
+wait $rc_timer; rc_ending=$?
+kill -9 $rc_tether
+if [ $rc_ending != 137 ]; then
+  kill -STOP $rc_job $(rc_descendants $rc_job); kill -STOP $(rc_descendants $rc_job)
+  rc_family="$rc_job $(rc_descendants $rc_job)"
+  kill -TERM $rc_family; kill -CONT $rc_family; sleep 1; kill -9 $rc_family
+fi
+wait
+exit 0
+}}
+"""
+
+
+def wrap(script: str, token: str, timeout_s: float, tethered: bool) -> bytes:
+    """The text for `sh -s`. It is one compound command, so `sh` runs nothing until it has all of it."""
+    return _ENVELOPE.format(
+        functions=PROCESS_FUNCTIONS,
+        seconds=math.ceil(timeout_s) + GRACE_S,
+        tether="read -r _ <&9; kill $rc_timer;" if tethered else "read -r _ <&9;",
+        token=token,
+        script=shlex.quote(script),
+    ).encode(errors="replace")
+
+
+class MarkedStream:
+    """One of a script's two streams: noise, a begin mark, the script's text, an end mark."""
+
+    def __init__(self, mark: str) -> None:
+        self._begin = f"{mark}-begin\n".encode()
+        self._end = f"{mark}-end".encode()
+        self._pending = b""
+        self.noise = b""
+        self.text = bytearray()
+        self.begun = False
+        self.ending: str | None = None
+        """The rest of the end mark's line, once it has come."""
+
+    def feed(self, data: bytes) -> bytes:
+        """Take what arrived, and return the part that is the script's own."""
+        if self.ending is not None:
+            return b""
+        if not self.begun:
+            noise, begin, data = (self.noise + data).partition(self._begin)
+            self.noise, self.begun = noise[-MAX_NOISE_BYTES:], bool(begin)
+        data = self._pending + data
+        end = data.find(self._end)
+        if end < 0:
+            end = len(data) - self._start_of_end_mark(data)
+        own, self._pending = data[:end], data[end : end + MAX_NOISE_BYTES]
+        if b"\n" in self._pending:
+            self.ending = self._pending[len(self._end) :].partition(b"\n")[0].decode(errors="replace")
+        self.text += own
+        return own
+
+    def _start_of_end_mark(self, data: bytes) -> int:
+        """How many of the last bytes must be held back, because the end mark may go on from them."""
+        return next((size for size in range(len(self._end) - 1, 0, -1) if data.endswith(self._end[:size])), 0)

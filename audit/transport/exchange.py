@@ -1,0 +1,130 @@
+"""One script on its way to one node and back, whatever carries it."""
+
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from railcheck.audit.transport.base import Completed, OnOutput
+from railcheck.audit.transport.envelope import MarkedStream, wrap
+from railcheck.checks.model.snapshot import Failure, FailureKind
+from railcheck.inventory.settings.ssh import SshSettings
+
+MAX_DETAIL_CHARS = 300
+
+
+class NotReachedError(Exception):
+    def __init__(self, kind: FailureKind, detail: str) -> None:
+        super().__init__(detail)
+        self.failure = Failure(kind, detail)
+
+
+class Stoppable:
+    """Work that another thread can stop, by closing whatever it is blocked on."""
+
+    def __init__(self) -> None:
+        self.stopped = threading.Event()
+        self.failure: Failure | None = None
+        self._lock = threading.Lock()
+        self._interrupts: list[Callable[[], object]] = []
+
+    def stop(self, failure: Failure) -> None:
+        with self._lock:
+            self.failure = self.failure or failure
+            self.stopped.set()
+            while self._interrupts:
+                with contextlib.suppress(OSError):
+                    self._interrupts.pop()()
+
+    @contextlib.contextmanager
+    def interruptible(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        """Have `interrupt`, which must not block, called if the work is stopped within this block."""
+        with self._lock:
+            if self.failure:
+                raise NotReachedError(self.failure.kind, self.failure.detail)
+            self._interrupts.append(interrupt)
+        try:
+            yield
+        finally:
+            with self._lock, contextlib.suppress(ValueError):
+                self._interrupts.remove(interrupt)
+
+    @contextlib.contextmanager
+    def within(self, timeout_s: float, failure: Failure) -> Iterator[None]:
+        timer = threading.Timer(timeout_s, self.stop, [failure])
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
+class Exchange(Stoppable):
+    def __init__(
+        self, script: str, timeout_s: float, tethered: bool, on_output: OnOutput | None, max_output_bytes: int
+    ) -> None:
+        super().__init__()
+        token = f"@{secrets.token_hex(12)}"
+        self.payload = wrap(script, token, timeout_s, tethered)
+        self.deadline = time.monotonic() + timeout_s
+        self._stdout, self._stderr = MarkedStream(f"{token}-out"), MarkedStream(f"{token}-err")
+        self._on_output = on_output
+        self._max_output_bytes = max_output_bytes
+        self._received_bytes = 0
+
+    @property
+    def started(self) -> bool:
+        return self._stdout.begun
+
+    @property
+    def over(self) -> bool:
+        return self.stopped.is_set() or None not in (self._stdout.ending, self._stderr.ending)
+
+    @property
+    def noise(self) -> str:
+        """What was said before the script began, by the login shell or by the carrier itself."""
+        return (self._stdout.noise + b"\n" + self._stderr.noise).decode(errors="replace")
+
+    def take_stdout(self, data: bytes) -> None:
+        self._count(data)
+        if (own := self._stdout.feed(data)) and self._on_output:
+            self._on_output(own)
+
+    def take_stderr(self, data: bytes) -> None:
+        self._count(data)
+        self._stderr.feed(data)
+
+    def _count(self, data: bytes) -> None:
+        self._received_bytes += len(data)
+        if self._received_bytes > self._max_output_bytes:
+            detail = f"its output passed the limit of {self._max_output_bytes / 2**20:g} MiB"
+            self.stop(Failure("not-seen" if self.started else "shell", detail))
+
+    def result(self) -> Completed:
+        stdout, stderr = (each.text.decode(errors="replace") for each in (self._stdout, self._stderr))
+        status = (self._stdout.ending or "").strip()
+        if status.isdecimal() and len(status) <= 3:
+            return Completed(stdout, stderr, int(status))
+        if self.started:
+            failure = Failure("dropped", "the connection ended before the script did")
+        else:
+            failure = Failure("shell", last_words(self.noise) or "the session ended before `sh` started")
+        return Completed(stdout, stderr, None, self.failure or failure, self.started)
+
+
+class Carrier(Protocol):
+    def carry(self, name: str, settings: SshSettings, exchange: Exchange) -> None:
+        """Feed the payload to `sh -s` on a node, and its output to the exchange until that is over.
+
+        Standard input stays open meanwhile: its end tells the node to stop. Raises `NotReachedError`.
+        """
+
+    def close(self) -> None:
+        """Give up what is shared between nodes."""
+
+
+def last_words(text: str) -> str:
+    return text.strip().rpartition("\n")[2].strip()[:MAX_DETAIL_CHARS]
