@@ -9,7 +9,7 @@ from railcheck.checks.engine.catalogue import Catalogue, Level, builtin
 from railcheck.checks.engine.facts import Facts
 from railcheck.checks.engine.needs import FactType, need, needs_of
 from railcheck.checks.engine.settle import fold_under_causes, merge, verdict_of, waive
-from railcheck.checks.engine.stages import Step, plain, to_result
+from railcheck.checks.engine.stages import Step, to_result
 from railcheck.checks.facts.hardware import Hardware
 from railcheck.checks.model.check import Check, skipped, thresholds_of
 from railcheck.checks.model.fact import Fleet, Peers, ProbeCaptures, Subnet, Unseen
@@ -151,14 +151,7 @@ class Judge:
         if isinstance(risk, Unseen):
             notes.append(f"Risk was not scored: {risk}")
             risk = Risk([], [])
-        details = {}
-        for name, section in sorted(self.catalogue.sections.items()):
-            try:
-                details[name] = plain(facts.derive(section))
-            except Unseen as cause:
-                if not cause.not_asked:
-                    notes.append(f"No details of {name}: {cause}")
-        return Results(
+        concluded = Results(
             verdict=verdict_of(results, manifest.fail_on),
             source=manifest.source,
             created=manifest.created,
@@ -171,8 +164,15 @@ class Judge:
             nodes=nodes,
             results=results,
             risk=risk,
-            details=details,
+            details={},
         )
+        for name, section in sorted(self.catalogue.sections.items()):
+            try:
+                concluded.publish(name, facts.derive(section))
+            except Unseen as cause:
+                if not cause.not_asked:
+                    notes.append(f"No details of {name}: {cause}")
+        return concluded
 
 
 class _Exemptions:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
 
 from railcheck.checks.model.risk import Risk
 from railcheck.checks.model.snapshot import Source
+
+T = TypeVar("T")
 
 RESULTS_SCHEMA = 1
 
@@ -96,8 +98,14 @@ class Results(Struct, kw_only=True):
     nodes: list[NodeInfo]
     results: list[Result]
     risk: Risk
-    details: dict[str, Any]
-    """Published sections, as plain JSON values."""
+    details: dict[str, Raw]
+    """Published sections. They stay encoded until asked for: some are large, and few readers need them."""
+
+    def section(self, name: str, model: type[T]) -> T | None:
+        return json.decode(self.details[name], type=model) if name in self.details else None
+
+    def publish(self, name: str, value: object) -> None:
+        self.details[name] = Raw(json.encode(value))
 
 
 @dataclass(frozen=True)
