@@ -1,18 +1,20 @@
 """Recognising command output that someone saved by hand."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from railcheck.checks.engine.catalogue import Catalogue
 from railcheck.checks.model.command import Command
 from railcheck.checks.model.snapshot import Capture, Record, Scope
+from railcheck.inventory.hosts import expand
 
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _HOST = r"[A-Za-z0-9][\w.-]{0,252}"
 _HOST_PREFIX = re.compile(rf"({_HOST}):(?: |$)")
 _HOST_BANNER = re.compile(r"^-{15,}\n([\w.,\[\]-]+)(?: \(\d+\))?\n-{15,}\n", re.MULTILINE)
 _PROMPT = re.compile(rf"^(?:\(\S+\) )?\[?[\w.-]+@({_HOST})[: ][^\n$#]{{0,200}}[$#] +\S", re.MULTILINE)
+_SYSLOG = re.compile(rf"^(?:\w{{3}} +\d+ [\d:.]+|[\d-]{{10}}T\S+) ({_HOST}) kernel: ", re.MULTILINE)
 _FANOUT_NOISE = ("pdsh@", "clush: ")
 _PREFIXED_SHARE = 0.9
 
@@ -33,46 +35,59 @@ class Recognised:
     unrecognised: list[str]
 
 
-def recognise(files: Iterable[SavedFile], catalogue: Catalogue) -> Recognised:
+@dataclass(frozen=True)
+class _Part:
+    """What one host said in one file."""
+
+    file: SavedFile
+    host: str | None
+    text: str
+    commands: tuple[Command, ...]
+
+
+def recognise(files: Iterable[SavedFile], catalogue: Catalogue, folder: str = "") -> Recognised:
+    """`folder` names the node if loose files turn out to be different commands' output."""
+    parts = [part for file in files for part in _parts(file, catalogue)]
+    loose = [part for part in parts if part.host is None and part.commands]
+    # The same commands in every file mean a file for each node; different ones, a folder for one.
+    one_node = len({part.commands for part in loose}) > 1
     captures: dict[tuple[Scope, str], Capture] = {}
-    unrecognised = []
-    for file in files:
-        parts = list(_parts(file, catalogue))
-        if not any(commands for _, _, commands in parts):
-            unrecognised.append(file.origin)
-            continue
-        for host, text, commands in parts:
-            if not commands:
-                unrecognised.append(f"{file.origin} ({host})")
-            for command in commands:
-                name = f"{file.origin} {host}" if command.scope is Scope.PROBE else host
-                capture = captures.setdefault((command.scope, name), Capture(command.scope, name))
-                capture.labels["node"] = host
-                capture.records.append(Record(command.name, text, origin=file.origin))
-    return Recognised(list(captures.values()), unrecognised)
+    for part in parts:
+        origin = part.file.origin
+        host = part.host or (folder if one_node else _named_in(part.text) or part.file.fallback)
+        for command in part.commands:
+            name = f"{origin} {part.host or ''}".strip() if command.scope is Scope.PROBE else host
+            capture = captures.setdefault((command.scope, name), Capture(command.scope, name))
+            capture.labels["node"] = host
+            capture.records.append(Record(command.name, part.text, origin=origin))
+    return Recognised(list(captures.values()), [_label(part) for part in parts if not part.commands])
 
 
-def _parts(file: SavedFile, catalogue: Catalogue) -> Iterator[tuple[str, str, list[Command]]]:
-    """Each host's text in a file, with the commands that it holds the output of."""
+def _label(part: _Part) -> str:
+    return part.file.origin if part.host == part.file.host else f"{part.file.origin} ({part.host})"
+
+
+def _named_in(text: str) -> str | None:
+    named = {match[1] for pattern in (_PROMPT, _SYSLOG) for match in pattern.finditer(text)}
+    return named.pop() if len(named) == 1 else None
+
+
+def _parts(file: SavedFile, catalogue: Catalogue) -> list[_Part]:
     text = _ESCAPE.sub("", file.text) if "\x1b" in file.text else file.text
     by_host = _split_by_banner(text) or _split_by_prefix(text)
-    parts = [(host, its_text, _commands(its_text, catalogue)) for host, its_text in by_host.items()]
-    if any(commands for _, _, commands in parts):
-        yield from parts
-    else:
-        prompt = _PROMPT.search(text)
-        yield file.host or (prompt[1] if prompt else file.fallback), text, _commands(text, catalogue)
+    parts = [_Part(file, host, said, _commands(said, catalogue)) for host, said in by_host.items()]
+    if any(part.commands for part in parts):
+        return parts
+    return [_Part(file, file.host, text, _commands(text, catalogue))]
 
 
-def _commands(text: str, catalogue: Catalogue) -> list[Command]:
+def _commands(text: str, catalogue: Catalogue) -> tuple[Command, ...]:
     found = (each.command for each in catalogue.readers if each.recognise and each.recognise(text))
-    return list(dict.fromkeys(filter(None, found)))
+    return tuple(dict.fromkeys(filter(None, found)))
 
 
 def _split_by_banner(text: str) -> dict[str, str]:
     """`dshbak -c` and `clush -b` print a host range between two rules, above what those hosts said."""
-    from railcheck.inventory.hosts import expand
-
     pieces = _HOST_BANNER.split(text)
     by_host: dict[str, str] = {}
     for hosts, said in zip(pieces[1::2], pieces[2::2], strict=True):
