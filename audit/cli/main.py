@@ -74,11 +74,12 @@ def run(args: Sequence[str] | None = None) -> int:
     except InputError as error:
         _complain(str(error))
         return EXIT_BAD_INPUT
-    except (KeyboardInterrupt, click.Abort):
-        _complain("interrupted")
-    except SystemExit as stop:
+    except (KeyboardInterrupt, click.Abort) as stop:
+        hint = str(stop.__cause__ if isinstance(stop, click.Abort) and stop.__cause__ else stop)
+        _complain(f"interrupted; {hint}" if hint else "interrupted")
+    except SystemExit as leaving:
         # click exits 1 on a closed pipe, which here would read as "a check failed".
-        if not isinstance(stop.__context__, BrokenPipeError):
+        if not isinstance(leaving.__context__, BrokenPipeError):
             raise
     except OSError as error:
         _complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -22,13 +22,9 @@ def console(stderr: bool = False) -> "Console":
 
 def print_json(document: object) -> None:
     """Print structs, dataclasses and plain values as one JSON document."""
-    import json
+    from railcheck.reports.json_document import render
 
-    import msgspec
-
-    # Encoded twice: msgspec turns NaN into null, and `json` escapes every control character.
-    json.dump(msgspec.json.decode(msgspec.json.encode(document)), sys.stdout, indent=2)
-    sys.stdout.write("\n")
+    sys.stdout.write(render(document))
     sys.stdout.flush()
 
 

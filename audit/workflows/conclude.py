@@ -1,0 +1,39 @@
+"""The end of every job: judge a snapshot and write its reports."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from railcheck.audit.store.files import write_atomically
+from railcheck.audit.store.runs import REPORT_FILES, save_results
+from railcheck.audit.workflows.parallel import map_in_order
+from railcheck.audit.workflows.progress import Progress, silent
+from railcheck.checks.engine.judge import Judge, NodeOutcome
+from railcheck.checks.model.result import Results
+from railcheck.reports.formats import FORMATS, render
+
+
+@dataclass(frozen=True)
+class Run:
+    results: Results
+    folder: Path | None
+
+
+def judge_all(judge: Judge, progress: Progress = silent) -> Results:
+    names = judge.manifest.nodes
+
+    def outcomes() -> Iterator[NodeOutcome]:
+        with progress("Judging", len(names)) as tick:
+            for outcome in map_in_order(judge.node, names):
+                tick()
+                yield outcome
+
+    return judge.conclude(outcomes())
+
+
+def write_run(folder: Path, results: Results) -> Run:
+    save_results(folder, results)
+    for name in REPORT_FILES:
+        if (format_name := name.rpartition(".")[2]) in FORMATS:
+            write_atomically(folder / name, render(results, format_name).encode())
+    return Run(results, folder)

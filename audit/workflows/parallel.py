@@ -1,0 +1,50 @@
+"""Spreading pure work over the controller's cores."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+ITEMS_PER_WORKER = 32
+MAX_WORKERS = 8
+
+_work: Callable[[Any], Any]
+
+
+def map_in_order(work: Callable[[A], R], items: Sequence[A]) -> Iterator[R]:
+    """`map`, in forked workers when there is enough to do. Only items and results are pickled."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    workers = min(cores, MAX_WORKERS, len(items) // ITEMS_PER_WORKER)
+    if workers < 2:
+        yield from map(work, items)
+        return
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (work,))
+    try:
+        yield from pool.map(_do, items, chunksize=ITEMS_PER_WORKER // 2)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(work: Callable[[Any], Any]) -> None:
+    global _work
+    _work = work
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.SIG_DFL)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _do(item: Any) -> Any:
+    return _work(item)

@@ -1,0 +1,156 @@
+"""Results boiled down to what a reader acts on: causes, gaps and nodes to drain."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from railcheck.checks.model.result import FLEET, GRAVITY, PROBLEMS, Result, ResultKey, Results, Status
+from railcheck.checks.model.risk import NodeRisk
+from railcheck.inventory.hosts import fold
+from railcheck.reports.text import counted
+
+SOURCE_WORDS = {"live": "live", "recorded": "from recorded output", "simulated": "SIMULATED"}
+
+# Addresses, device numbers and counts differ from node to node while the finding stays the same.
+_PARTICULARS = re.compile(r"\b(?:0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+")
+
+
+@dataclass
+class Cause:
+    """One kind of finding, wherever it occurs."""
+
+    results: list[Result]
+    symptoms: list[Result] = field(default_factory=list)
+
+    @property
+    def first(self) -> Result:
+        return self.results[0]
+
+    @cached_property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys(each.node for each in self.results))
+
+    @cached_property
+    def checks(self) -> list[str]:
+        return sorted({each.check for each in self.results})
+
+    @cached_property
+    def where(self) -> str:
+        components = list(dict.fromkeys(each.component for each in self.results if each.component))
+        parts = " ".join(components) if len(components) <= 2 else f"({len(components)} parts)"
+        return f"{fold(self.nodes)} {parts}".strip()
+
+    @property
+    def message(self) -> str:
+        differ = any(each.message != self.first.message for each in self.results)
+        return f"{self.first.message} (and {len(self.results) - 1} alike)" if differ else self.first.message
+
+    @property
+    def drains(self) -> bool:
+        return any(each.drain for each in (*self.results, *self.symptoms))
+
+    @property
+    def symptom_checks(self) -> list[str]:
+        return sorted({each.check for each in self.symptoms if each.status in PROBLEMS})
+
+    @property
+    def hidden_checks(self) -> list[str]:
+        """The checks that could not see because of it."""
+        return sorted({each.check for each in self.symptoms if each.status is Status.UNKNOWN})
+
+
+@dataclass
+class Digest:
+    results: Results
+    causes: list[Cause]
+    """Failures and warnings, worst first."""
+    gaps: list[Cause]
+    """What could not be seen, by reason."""
+    waived: list[Cause]
+    drain: list[str]
+    counts: Counter[Status]
+
+    @property
+    def headline(self) -> str:
+        results, counts = self.results, self.counts
+        tally = ", ".join(
+            f"{counts[status]:,} {status.value}" for status in reversed(GRAVITY) if counts[status]
+        )
+        nodes = f"{counted(len(results.nodes), 'node')}, " if results.nodes else ""
+        return f"{nodes}{SOURCE_WORDS[results.source]}: {tally or 'nothing judged'}"
+
+    @cached_property
+    def partly_seen(self) -> list[str]:
+        unknown = (each for each in self.results.results if each.status is Status.UNKNOWN and not each.waived)
+        return list(dict.fromkeys(each.node for each in unknown))
+
+    @property
+    def not_seen(self) -> str:
+        """One line on how much the verdict covers."""
+        parts = []
+        if self.partly_seen:
+            reason = f" (most often: {self.gaps[0].first.message})" if self.gaps else ""
+            parts.append(
+                f"{counted(self.counts[Status.UNKNOWN], 'result')} on {fold(self.partly_seen)}{reason}"
+            )
+        checks = {each.check for each in self.results.results}
+        judged = {each.check for each in self.results.results if each.status is not Status.SKIP}
+        if self.results.saved:
+            parts.append(f"saved output covers only {len(judged)} of {len(checks)} checks")
+        elif left_out := {each.check for each in self.results.results if each.message == "not asked for"}:
+            parts.append(f"{counted(len(left_out), 'check')} not asked for")
+        if self.results.unrecognised:
+            parts.append(f"{counted(len(self.results.unrecognised), 'file')} not recognised")
+        return "; ".join(parts) or "nothing"
+
+    @property
+    def drain_range(self) -> str:
+        return fold(self.drain) if self.drain else "none"
+
+    def riskiest(self, count: int) -> list[tuple[str, NodeRisk]]:
+        """The highest scores, each with the folded nodes that share it for the same reason."""
+        groups: dict[object, list[NodeRisk]] = {}
+        for risk in self.results.risk.nodes:
+            if risk.score is not None:
+                groups.setdefault((round(risk.score), risk.basis, risk.factors[:1]), []).append(risk)
+        ranked = sorted(groups.values(), key=lambda group: -(group[0].score or 0))
+        return [(fold(each.node for each in group), group[0]) for group in ranked[:count]]
+
+
+def digest(results: Results) -> Digest:
+    causes: dict[object, Cause] = {}
+    gaps: dict[object, Cause] = {}
+    waived: dict[object, Cause] = {}
+    cause_of: dict[ResultKey, Cause] = {}
+    for result in results.results:
+        if result.status in (Status.PASS, Status.SKIP) or result.caused_by:
+            continue
+        kind = _PARTICULARS.sub("#", result.message)
+        if result.waived:
+            cause = waived.setdefault((result.check, result.status, result.waiver), Cause([]))
+        elif result.status is Status.UNKNOWN:
+            cause = gaps.setdefault(kind, Cause([]))
+            cause_of.setdefault(result.key, cause)
+        else:
+            fix = _PARTICULARS.sub("#", result.fix or "")
+            cause = causes.setdefault((result.check, result.status, kind, fix), Cause([]))
+            cause_of[result.key] = cause
+        cause.results.append(result)
+    for result in results.results:
+        if result.caused_by in cause_of:
+            cause_of[result.caused_by].symptoms.append(result)
+    audited = {node.name for node in results.nodes} - {FLEET}
+    return Digest(
+        results,
+        sorted(causes.values(), key=_worst_first),
+        sorted(gaps.values(), key=lambda gap: -len(gap.results) - len(gap.symptoms)),
+        list(waived.values()),
+        sorted({each.node for each in results.results if each.drain} & audited),
+        Counter(each.status for each in results.results if not each.waived),
+    )
+
+
+def _worst_first(cause: Cause) -> tuple[object, ...]:
+    first = cause.first
+    return (-GRAVITY[first.status], not cause.drains, -len(cause.nodes), first.check, first.node)

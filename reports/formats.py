@@ -1,0 +1,18 @@
+"""The formats that a run can be rendered in."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from railcheck.checks.model.result import Results
+
+# Each value is a module beside this one with `render(results) -> str`.
+FORMATS = {
+    "md": "markdown",
+    "json": "json_document",
+}
+
+
+def render(results: "Results", format_name: str) -> str:
+    text: str = importlib.import_module(f"{__package__}.{FORMATS[format_name]}").render(results)
+    return text

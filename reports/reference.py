@@ -1,0 +1,53 @@
+"""The catalogue of checks as documentation, generated from the code."""
+
+from dataclasses import dataclass
+
+from railcheck.checks.engine.catalogue import Catalogue
+from railcheck.checks.model.check import Check
+from railcheck.checks.model.command import Root
+from railcheck.reports.templating import markdown_templates
+
+
+@dataclass(frozen=True)
+class CheckEntry:
+    id: str
+    severity: str
+    drain: bool
+    title: str
+    explanation: list[str]
+    """Paragraphs."""
+    fix: str
+    reads: list[str]
+    needs_root: list[str]
+    saved: list[str]
+    """Commands whose saved output it can use."""
+    thresholds: dict[str, float]
+    follows: tuple[str, ...]
+
+
+def describe(check: Check, catalogue: Catalogue) -> CheckEntry:
+    commands = list(dict.fromkeys(each for stage in check.stages for each in catalogue.commands_of(stage)))
+    recognised = {each.command for each in catalogue.readers if each.recognise}
+    return CheckEntry(
+        id=check.id,
+        severity=check.severity.value,
+        drain=check.drain,
+        title=check.title,
+        explanation=[" ".join(each.split()) for each in check.explanation.split("\n\n") if each],
+        fix=check.fix,
+        reads=[each.name for each in commands if each.collected],
+        needs_root=[each.name for each in commands if each.collected and each.root is not Root.NO],
+        saved=[each.display for each in commands if each in recognised],
+        thresholds=check.thresholds,
+        follows=check.follows,
+    )
+
+
+def saved_inputs(catalogue: Catalogue) -> list[str]:
+    return sorted({each.command.display for each in catalogue.readers if each.command and each.recognise})
+
+
+def checks_page(catalogue: Catalogue) -> str:
+    entries = [describe(check, catalogue) for check in catalogue.checks.values()]
+    template = markdown_templates().get_template("checks.md.j2")
+    return template.render(entries=entries, inputs=saved_inputs(catalogue))

@@ -1,0 +1,76 @@
+"""Jinja2 environments in which every value is escaped for its format."""
+
+import re
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from railcheck.reports.text import counted, printable
+
+# An underscore inside a word, as in mlx5_3, has no meaning in Markdown.
+_MARKDOWN_SYNTAX = re.compile(
+    r"[\\`*\[\]<>|~&$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=\w):(?=//)|(?<=www)\."
+)
+_BLOCK_MARKER = re.compile(r"^(\s*\d*)([#+=.)-])")
+
+
+class Verbatim(str):
+    """Markdown that is already safe."""
+
+
+def markdown_text(value: object) -> str:
+    if isinstance(value, Verbatim):
+        return value
+    escaped = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(value))
+    return escaped if isinstance(value, int | float) else _BLOCK_MARKER.sub(_escape_marker, escaped)
+
+
+def _escape_marker(match: re.Match[str]) -> str:
+    is_number = match[1].strip() and match.string[match.end() : match.end() + 1] != " "
+    return match[0] if is_number else f"{match[1]}\\{match[2]}"
+
+
+def markdown_code(value: object) -> Verbatim:
+    """A code span that its content cannot close. Not for table cells."""
+    text = printable(value)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if "`" in text else ""
+    return Verbatim(f"{fence}{padding}{text}{padding}{fence}")
+
+
+def markdown_prose(value: object) -> Verbatim:
+    """Text whose `backticks` mark commands."""
+    pieces = str(value).split("`")
+    if len(pieces) % 2 == 0 or "" in pieces[1:-1]:
+        return Verbatim(markdown_text(value))
+    return Verbatim("".join(markdown_code(x) if n % 2 else markdown_text(x) for n, x in enumerate(pieces)))
+
+
+def _environment(html: bool) -> Environment:
+    environment = Environment(
+        loader=PackageLoader("railcheck.reports"),
+        undefined=StrictUndefined,
+        autoescape=html,
+        finalize=_printable_unless_markup if html else markdown_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals["counted"] = counted
+    return environment
+
+
+def _printable_unless_markup(value: object) -> object:
+    return value if hasattr(value, "__html__") else printable(value)
+
+
+@cache
+def markdown_templates() -> Environment:
+    environment = _environment(html=False)
+    environment.filters |= {"code": markdown_code, "prose": markdown_prose, "verbatim": Verbatim}
+    return environment
+
+
+@cache
+def html_templates() -> Environment:
+    return _environment(html=True)
