@@ -1,13 +1,59 @@
 """Explaining a job from its traces."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from railcheck.audit.workflows.trace_files import Reading, read_all
+from railcheck.audit.workflows.trace_files import SUFFIXES, Reading, read_all
+from railcheck.checks.traces.assemble import assemble, world_size
+from railcheck.checks.traces.explanation import Explanation
 from railcheck.checks.traces.job import Job
+from railcheck.checks.traces.model import RankTrace
 from railcheck.checks.traces.traffic import TrafficProfile, profile
+from railcheck.inventory.errors import InputError
+
+
+def load_job(paths: Sequence[Path], reading: Reading, hosts: Sequence[str] = ()) -> Job:
+    """`hosts`, if given, replace the traces' own: ranks fill them in order, an equal number on each."""
+    processes, gaps = read_all(paths, reading)
+    traces = assemble(processes)
+    if hosts:
+        _place(traces, hosts)
+    return Job(traces, gaps)
+
+
+def _place(traces: list[RankTrace], hosts: Sequence[str]) -> None:
+    ranks = world_size(traces)
+    if ranks % len(hosts):
+        raise InputError(f"--hosts names {len(hosts)} hosts, which {ranks} ranks cannot fill evenly")
+    for trace in traces:
+        trace.host = hosts[trace.rank * len(hosts) // ranks]
 
 
 def traffic_profile(paths: Sequence[Path]) -> TrafficProfile:
     """Per collective its ranks, sizes, counts and time, and the share of wall time that is exposed."""
-    return profile(Job(*read_all([Path(path) for path in paths], Reading())))
+    return profile(load_job([Path(path) for path in paths], Reading()))
+
+
+def hosts_in_order(pattern: str) -> list[str]:
+    """Unlike a host set, a list keeps its order and its repeats."""
+    from railcheck.inventory.hosts import expand
+
+    return [host for part in re.split(r",(?![^\[]*\])", pattern) for host in expand(part)]
+
+
+def check_page_path(path: Path) -> None:
+    """Before the reading, which may take long. `--html traces/*` must not cost a trace."""
+    if not path.parent.is_dir():
+        raise InputError("no such folder", path.parent)
+    if path.is_file() and path.suffix.lower() in SUFFIXES:
+        raise InputError("--html would overwrite what looks like a trace", path)
+
+
+def write_page(path: Path, explanation: Explanation, job: Job) -> None:
+    from railcheck.reports.trace.html import render
+
+    try:
+        path.write_text(render(explanation, job), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write: {error.strerror}", path) from error

@@ -25,7 +25,7 @@ SPAN_BUDGET = 2**22
 # Below this, starting workers costs more than they save.
 POOL_FROM_BYTES = 2 * 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
-_SUFFIXES = (".json", ".pfw", ".gz")
+SUFFIXES = (".json", ".pfw", ".gz")
 
 Outcome = list[RankTrace] | InputError
 
@@ -66,7 +66,7 @@ def _find(paths: Sequence[Path]) -> dict[Path, bool]:
     for path in paths:
         if path.is_dir():
             found = sorted(
-                (file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES and file.is_file()),
+                (file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES and file.is_file()),
                 key=lambda file: (file.parent, len(file.name), file.name),
             )
             if not found:

@@ -28,12 +28,16 @@ def assemble(processes: list[RankTrace]) -> list[RankTrace]:
     return [ranks[rank] for rank in sorted(ranks)]
 
 
+def world_size(traces: list[RankTrace]) -> int:
+    return max(max(trace.rank + 1, trace.world_size) for trace in traces)
+
+
 def _refuse_mixed(processes: list[RankTrace]) -> None:
     first = max(processes, key=lambda trace: trace.world_size)
     for trace in processes:
         if trace.format != first.format:
             cause = (
-                f"a {trace.format} trace, but {first.path} is a {first.format} trace; give one kind at a time"
+                f"a {trace.format} trace, but {first.path} is a {first.format} one; give one kind at a time"
             )
             raise InputError(cause, trace.path)
         if trace.world_size not in (0, first.world_size):

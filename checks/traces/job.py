@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from railcheck.checks.traces import matching
-from railcheck.checks.traces.assemble import assemble
+from railcheck.checks.traces.assemble import world_size
 from railcheck.checks.traces.model import Finding, Gap, Kind, RankTrace
 from railcheck.checks.traces.spans import Floats, Mask, Spans
 
@@ -17,9 +17,9 @@ MAX_TIMES = 10
 class Job:
     """`calls` holds every rank's calls, lane after lane; the arrays beside it have a value per call."""
 
-    def __init__(self, processes: list[RankTrace], gaps: list[Gap] | None = None) -> None:
-        self.traces = traces = assemble(processes)
-        self.gaps = gaps or []
+    def __init__(self, traces: list[RankTrace], gaps: list[Gap]) -> None:
+        self.traces = traces
+        self.gaps = gaps
         self.lane = np.repeat(np.arange(len(traces)), [len(trace.calls) for trace in traces])
         self.exchange, self.channel = matching.match(traces)
         unaligned = np.concatenate([trace.calls for trace in traces])
@@ -43,7 +43,7 @@ class Job:
 
     @cached_property
     def world_size(self) -> int:
-        return max(self.ranks[-1] + 1, *(trace.world_size for trace in self.traces))
+        return world_size(self.traces)
 
     @cached_property
     def wall_us(self) -> float:
@@ -56,11 +56,6 @@ class Job:
     @cached_property
     def step_count(self) -> int:
         return max(len(trace.steps) for trace in self.traces)
-
-    @cached_property
-    def step_us(self) -> float | None:
-        lengths = np.concatenate([trace.steps["end"] - trace.steps["start"] for trace in self.traces])
-        return float(np.median(lengths)) if len(lengths) else None
 
     @cached_property
     def windows(self) -> tuple[Floats, Floats]:

@@ -1,5 +1,6 @@
 """What a job sends: by collective and size, and by the code that sends it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import TypeVar
@@ -40,7 +41,7 @@ class TrafficProfile(Struct):
 
 
 class RegionTraffic(Struct):
-    """Per rank. A burst is a run of calls with less time between them than in them."""
+    """Per rank. A burst is a run of calls with pauses shorter than their transfers."""
 
     region: str
     operations: list[str]
@@ -103,7 +104,8 @@ def profile(job: Job) -> TrafficProfile:
 
 def regions(job: Job, chosen: Mask) -> list[RegionTraffic]:
     """The code behind the chosen calls, dearest first. Numbered regions, such as microbatches, are one."""
-    names = (name.rstrip("0123456789 #_") or name or UNNAMED_REGION for name in job.calls["region"])
+    folded = {name: re.sub(r" \d+$", "", name) or UNNAMED_REGION for name in set(job.calls["region"])}
+    names = map(folded.__getitem__, job.calls["region"])
     length_us = job.calls["end"] - job.calls["start"]
     busiest = sorted(grouped(names, chosen).items(), key=lambda item: -length_us[item[1]].sum())
     found = [_region(job, name, rows) for name, rows in busiest[:MAX_REGIONS]]
@@ -115,7 +117,7 @@ def _region(job: Job, name: str, rows: Ints) -> RegionTraffic:
     ranks = job.ranks_of(chosen)
     length_us = calls["end"] - calls["start"]
     pause_us = calls["start"][1:] - calls["end"][:-1]
-    joined = (lane[1:] == lane[:-1]) & (pause_us <= np.median(length_us))
+    joined = (lane[1:] == lane[:-1]) & (pause_us <= np.median(calls["end"] - job.ready[rows]))
     in_bursts_us = float(length_us.sum() + pause_us[joined].sum()) / len(ranks)
     return RegionTraffic(
         region=name,

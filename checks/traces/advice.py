@@ -1,0 +1,58 @@
+"""What to look at first: I/O, then communication, memory and compute. Each can mask those after it."""
+
+from msgspec import Struct
+
+from railcheck.checks.traces.job import Job
+from railcheck.checks.traces.model import Kind
+from railcheck.checks.traces.traffic import exposed_share
+
+NEGLIGIBLE_PCT = 1
+_SMALL = "Under 1% of wall time: do not bother."
+
+
+class Advice(Struct):
+    area: str
+    share_pct: float | None
+    message: str
+
+
+def advise(job: Job, parts_us: dict[str, float]) -> list[Advice]:
+    def about(kind: Kind, message: str, shown: bool = False) -> Advice:
+        if not shown and not any(len(trace.activity[kind]) for trace in job.traces):
+            return Advice(kind.value, None, "Not shown by these traces.")
+        share_pct = job.pct(parts_us[kind.value])
+        return Advice(kind.value, round(share_pct, 2), _SMALL if share_pct < NEGLIGIBLE_PCT else message)
+
+    compute = "Worth tuning once the areas above are dealt with."
+    if parts_us["idle"] > parts_us["compute"] and job.on_gpu:
+        compute = "The GPU idles for longer than it computes: look at what the host does between launches."
+    return [
+        about(
+            Kind.IO,
+            "Work stops for data or checkpoints: prefetch, add loader workers, write in the background.",
+        ),
+        _communication(job),
+        about(
+            Kind.MEMORY,
+            "Copies run with no compute beside them: pin host memory and overlap them.",
+            job.on_gpu,
+        ),
+        about(Kind.COMPUTE, compute),
+    ]
+
+
+def _communication(job: Job) -> Advice:
+    share = exposed_share(job)
+    if share is None:
+        return Advice("communication", None, "Not shown by these traces: unknown, not zero.")
+    exposed_us = sum(spans.total_us for spans in job.exposed)
+    waiting_us = sum((spans & job.waiting[lane]).total_us for lane, spans in enumerate(job.exposed))
+    if 100 * share < NEGLIGIBLE_PCT:
+        message = "Exposed communication is under 1% of wall time: do not bother tuning it."
+    elif not job.matched.any():
+        message = "See the proposals. With the other ranks' traces, waiting could be told from transferring."
+    elif waiting_us > exposed_us / 2:
+        message = "Most of it is waiting for other ranks: even out the work before tuning the network."
+    else:
+        message = "Most of it is transfer: see the proposals."
+    return Advice("communication", round(100 * share, 2), message)

@@ -1,0 +1,178 @@
+"""Stall cascades: follow each late arrival back, through the waits that caused it, to where it began."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from railcheck.checks.traces.detectors.culprit import extra_work, work_during
+from railcheck.checks.traces.job import Job
+from railcheck.checks.traces.model import Finding
+from railcheck.checks.traces.spans import Floats, Ints, Spans
+from railcheck.checks.traces.wording import duration, rank_list
+
+# A straggler costs at least this share of three steps in four. Hosts jitter far more than GPUs.
+STRAGGLER_SHARE_GPU, STRAGGLER_SHARE_HOST = 0.05, 0.25
+# A single stall is at least this long, and this many steps long.
+STALL_GPU_US, STALL_GPU_STEPS = 1e3, 0.5
+STALL_HOST_US, STALL_HOST_STEPS = 250e3, 4
+MAX_FOLLOWED = 20_000
+MAX_STALLS = 5
+
+
+@dataclass
+class Delay:
+    """`chain` runs from the call at which the origin arrived late to the call that felt it last."""
+
+    chain: list[int]
+    victim: int
+    start_us: float
+    end_us: float
+
+
+class _Arrivals:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        start = job.calls["start"]
+        order = np.lexsort((start, job.exchange))
+        counts = np.bincount(job.exchange)
+        heads = (np.cumsum(counts) - counts)[job.exchange]
+        self.first: Ints = order[heads]
+        self.last: Ints = order[heads + counts[job.exchange] - 1]
+        self.usual_us: Floats = start[order[heads + (counts[job.exchange] - 1) // 2]]
+        self.late_us: Floats = np.where(job.matched, start - self.usual_us, 0)
+        # Each call's predecessor on its rank and channel: the last time these ranks were level.
+        order = np.lexsort((job.channel, job.lane))
+        follows = (np.diff(job.lane[order]) == 0) & (np.diff(job.channel[order]) == 0)
+        self.previous: Ints = np.array([rows.start for rows in job.rows])[job.lane] - 1
+        self.previous[order[1:][follows]] = order[:-1][follows]
+        self.wait_us: Floats = np.nan_to_num(job.wait_us)
+
+    def delays(self, least_us: float) -> Iterator[Delay]:
+        latest = np.argsort(-self.late_us)[:MAX_FOLLOWED]
+        for row in latest[self.late_us[latest] > least_us].tolist():
+            victim = int(self.job.lane[self.first[row]])
+            end_us = min(self.job.calls["start"][row], self.job.calls["end"][self.first[row]])
+            yield Delay(self._trace_back(row), victim, float(self.usual_us[row]), float(end_us))
+
+    def _trace_back(self, row: int) -> list[int]:
+        chain, late_us = [row], self.late_us[row]
+        while len(chain) <= 2 * len(self.job.traces):
+            since = self.previous[row] + 1
+            waits_us = self.wait_us[since:row]
+            if waits_us.sum() < late_us / 2:
+                break
+            row = int(self.last[since + np.argmax(waits_us)])
+            chain.append(row)
+        return chain[::-1]
+
+
+def stalls(job: Job, explained: list[Finding]) -> Iterator[Finding]:
+    if not job.matched.any():
+        return
+    start, end = job.windows
+    by_origin: dict[int, list[Delay]] = defaultdict(list)
+    for delay in _Arrivals(job).delays(least_us=float(np.median(end - start)) / 1000):
+        by_origin[int(job.lane[delay.chain[0]])].append(delay)
+    for finding in explained:
+        for lane in [lane for lane in by_origin if job.ranks[lane] in finding.ranks]:
+            del by_origin[lane]
+
+    own_us = np.array([end - start - exposed.within(start, end) for exposed in job.exposed])
+    lost = {lane: _lost(job, delays) for lane, delays in by_origin.items()}
+    stragglers: dict[str, list[int]] = defaultdict(list)
+    for lane in sorted(by_origin):
+        peers = sorted({delay.victim for delay in by_origin[lane]} - {lane})
+        if peers and _persists(job, lost[lane], own_us[lane] - np.median(own_us[peers], axis=0)):
+            stragglers[extra_work(job, lane, peers, lost[lane].total_us)].append(lane)
+    for operation, lanes in stragglers.items():
+        delays = [delay for lane in lanes for delay in by_origin.pop(lane)]
+        yield _straggler(job, lanes, operation, delays, Spans.union(lost[lane] for lane in lanes))
+
+    cascades = [found for lane, delays in by_origin.items() for found in _cascade(job, lane, delays)]
+    yield from sorted(cascades, key=lambda finding: -finding.cost_us)[:MAX_STALLS]
+
+
+def _lost(job: Job, delays: list[Delay]) -> Spans:
+    """Waiting costs nothing while compute hides it."""
+    by_victim: dict[int, list[tuple[float, float]]] = defaultdict(list)
+    for delay in delays:
+        by_victim[delay.victim].append((delay.start_us, delay.end_us))
+    return Spans.union(
+        Spans.of(*zip(*times, strict=True)) & job.exposed[lane] for lane, times in by_victim.items()
+    )
+
+
+def _persists(job: Job, lost: Spans, extra_own_us: Floats) -> bool:
+    """Others wait for it step after step, and it really has more to do: being last in line is not enough."""
+    start, end = job.windows
+    least = STRAGGLER_SHARE_GPU if job.on_gpu else STRAGGLER_SHARE_HOST
+    share = lost.within(start, end) / (end - start)
+    usual, spread = np.median(share), np.median(np.abs(share - np.median(share)))
+    steady = job.on_gpu or usual * np.sqrt(len(share)) >= 15 * spread
+    return bool(np.quantile(share, 0.25) >= least and steady and extra_own_us.sum() >= lost.total_us / 2)
+
+
+def _path(job: Job, delays: list[Delay]) -> list[dict[str, object]]:
+    """The longest chain: who came late to which call."""
+    chain = max(delays, key=lambda delay: (len(delay.chain), delay.end_us - delay.start_us)).chain
+    return [
+        {
+            "rank": job.ranks[job.lane[row]],
+            "late_to": job.calls["op"][row],
+            "at_us": round(float(job.calls["start"][row]), 1),
+        }
+        for row in chain
+    ]
+
+
+def _waiters(job: Job, delays: list[Delay], origins: list[int]) -> list[int]:
+    exchanges = job.exchange[[row for delay in delays for row in delay.chain]]
+    return [rank for rank in job.ranks_of(np.isin(job.exchange, exchanges)) if rank not in origins]
+
+
+def _straggler(job: Job, lanes: list[int], operation: str, delays: list[Delay], lost: Spans) -> Finding:
+    ranks = [job.ranks[lane] for lane in lanes]
+    waiters = _waiters(job, delays, ranks)
+    message = f"Step after step, the job waits for {rank_list(ranks)}. The extra time goes to {operation}."
+    return job.finding(
+        "straggler",
+        message,
+        ranks,
+        lost.total_us,
+        lost,
+        operation=operation,
+        waiting_ranks=waiters,
+        path=_path(job, delays),
+    )
+
+
+def _cascade(job: Job, lane: int, delays: list[Delay]) -> Iterator[Finding]:
+    floor_us, steps = (STALL_GPU_US, STALL_GPU_STEPS) if job.on_gpu else (STALL_HOST_US, STALL_HOST_STEPS)
+    start, end = job.windows
+    step_us = float(np.median(end - start)) if job.step_count >= 3 else job.wall_us / 10
+    long = [delay for delay in delays if delay.end_us - delay.start_us >= max(floor_us, steps * step_us)]
+    # What happens in most steps is the job's shape, such as a pipeline filling.
+    lost = _lost(job, long)
+    if job.pct(lost.total_us) < 1 or (job.step_count >= 3 and np.mean(lost.within(start, end) > 0) > 0.7):
+        return
+    worst = max(long, key=lambda delay: delay.end_us - delay.start_us)
+    arrival_us, length_us = float(job.calls["start"][worst.chain[0]]), worst.end_us - worst.start_us
+    operation = work_during(job, lane, Spans.of([arrival_us - length_us], [arrival_us]))
+    rank, path = job.ranks[lane], _path(job, long)
+    waiters = _waiters(job, long, [rank])
+    message = (
+        f"Rank {rank} stalls for {duration(length_us)} in {operation}, and comes late to {path[0]['late_to']}. "
+        f"The stall spreads to {rank_list(waiters)}."
+    )
+    yield job.finding(
+        "stall-cascade",
+        message,
+        [rank],
+        lost.total_us,
+        lost,
+        operation=operation,
+        waiting_ranks=waiters,
+        path=path,
+    )

@@ -1,0 +1,1 @@
+"""A job's explanation for the terminal and as a page."""
