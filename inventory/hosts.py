@@ -1,15 +1,174 @@
 """Host ranges such as `gpu[001-512]`."""
 
-from collections.abc import Iterable
+import ipaddress
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import product
+from math import prod
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+from ClusterShell.RangeSet import RangeSet
+
+from railcheck.inventory.errors import InputError
+from railcheck.inventory.nearest import quoted, suggestion
+
+MAX_HOSTS = 100_000
+MAX_MENTIONS = 1_000_000
+"""Names in all ranges together, counting repeats."""
+MAX_NAME_CHARS = 253
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+_IPV6 = re.compile(r"[0-9A-Fa-f:.]+(%[A-Za-z0-9_.-]+)?")
+_TOKEN = re.compile(r"[!&^]|(?:\[[^\[\]]*\]|[^\s,;!&^\[\]])+|[\[\]]")
+_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
+_SPAN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?:/([1-9][0-9]{0,8}))?)?")
+_FOLDABLE = re.compile(r"(?!0x)[A-Za-z0-9_][A-Za-z0-9_./-]{0,252}")
+_NUMBER = re.compile(r"([0-9]+)")
+_MAX_FOLDED_NUMBERS = 8
+
+_Spans = list[tuple[range, int]]
+"""The numbers in one pair of brackets, each run with its width."""
 
 
-def expand(pattern: str) -> list[str]:
-    """The names in a range."""
-    return list(NodeSet(pattern, resolver=RESOLVER_NOGROUP))
+def check_name(name: str) -> str:
+    """Refuse all but host names and addresses: they reach ssh's command line and file names."""
+    if len(name) <= MAX_NAME_CHARS and (_NAME.fullmatch(name) or is_ipv6(name)):
+        return name
+    rule = "letters, digits, `_`, `.` and `-`, with no `.` or `-` first"
+    raise InputError(f"{quoted(name)} is not a host name or address ({rule}, {MAX_NAME_CHARS} at most)")
+
+
+def is_ipv6(text: str) -> bool:
+    if not _IPV6.fullmatch(text):
+        return False
+    try:
+        ipaddress.IPv6Address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def expand(pattern: str, groups: Mapping[str, Collection[str]] | None = None) -> list[str]:
+    """The names in a range, as written, each once. `!`, `&` and `^` work as in clush."""
+    count(pattern)
+    names: dict[str, None] = {}
+    mentions = 0
+    for operator, term in _terms(pattern):
+        found = dict.fromkeys(_group(term, groups or {}) if term[0] == "@" else _names(term))
+        mentions += len(found)
+        _combine(names, operator, found)
+        if len(names) > MAX_HOSTS or mentions > MAX_MENTIONS:
+            raise _too_many(pattern)
+    return list(names)
+
+
+def count(pattern: str) -> int:
+    """How many names a range mentions. It checks the range without expanding it."""
+    total = 0
+    for _, term in _terms(pattern):
+        size = 1 if term[0] == "@" else prod(sum(len(run) for run, _ in each) for each in _parse(term)[1])
+        total += size
+        if size > MAX_HOSTS or total > MAX_MENTIONS:
+            raise _too_many(pattern)
+    return total
+
+
+def _too_many(pattern: str) -> InputError:
+    return InputError(f"{quoted(pattern)} names more than the limit of {MAX_HOSTS:,} hosts")
+
+
+def _combine(names: dict[str, None], operator: str, found: dict[str, None]) -> None:
+    if operator == "&":
+        found = {name: None for name in found if name in names}
+        names.clear()
+    for name in found:
+        if operator == "!" or (operator == "^" and name in names):
+            names.pop(name, None)
+        else:
+            names[name] = None
+
+
+def _terms(pattern: str) -> Iterator[tuple[str, str]]:
+    operator, first = "", True
+    for match in _TOKEN.finditer(pattern):
+        token = match[0]
+        if token in "[]":
+            raise InputError(f"{quoted(pattern)} has a bracket with no partner")
+        if token not in "!&^":
+            yield operator, token
+            operator, first = "", False
+        elif operator or first:
+            raise InputError(f"{quoted(pattern)} needs hosts on both sides of {token}")
+        else:
+            operator = token
+    if operator:
+        raise InputError(f"{quoted(pattern)} needs hosts on both sides of {operator}")
+
+
+def _group(term: str, groups: Mapping[str, Collection[str]]) -> Collection[str]:
+    if term[1:] not in groups:
+        raise InputError(f"no group is named {quoted(term[1:])}" + suggestion(term[1:], groups))
+    return groups[term[1:]]
+
+
+def _parse(term: str) -> tuple[list[str], list[_Spans]]:
+    """The text around brackets, and the numbers within them."""
+    if "[" not in term:
+        return [check_name(term)], []
+    if term[0] == "[" and term[-1] == "]" and is_ipv6(term[1:-1]):
+        return [term[1:-1]], []
+    parts = _BRACKETS.split(term)
+    texts, axes = parts[::2], [[_span(each, term) for each in part.split(",")] for part in parts[1::2]]
+    widest = [max((f"{run[-1]:0{width}}" for run, width in spans), key=len) for spans in axes]
+    check_name(_join(texts, widest))
+    return texts, axes
+
+
+def _span(text: str, term: str) -> tuple[range, int]:
+    match = _SPAN.fullmatch("".join(text.split()))
+    if not match or int(match[1]) > int(match[2] or match[1]):
+        raise InputError(f"{quoted(term)} is not a host range; write it like gpu[001-064,070]")
+    first, last, step = match[1], match[2] or match[1], match[3] or 1
+    if last[0] == "0" and len(last) != len(first):
+        raise InputError(f"{quoted(term)} pads its two ends differently")
+    return range(int(first), int(last) + 1, int(step)), len(first)
+
+
+def _names(term: str) -> Iterator[str]:
+    texts, axes = _parse(term)
+    numbers = [[f"{number:0{width}}" for run, width in spans for number in run] for spans in axes]
+    return (_join(texts, each) for each in product(*numbers))
+
+
+def _join(texts: Iterable[str], numbers: Iterable[str]) -> str:
+    return "".join(text + number for text, number in zip(texts, [*numbers, ""], strict=True))
 
 
 def fold(names: Iterable[str]) -> str:
-    """Any names, host names or not, as a short range."""
-    return str(NodeSet.fromlist(list(names), resolver=RESOLVER_NOGROUP))
+    """Any names, host names or not, as a short range. What is not like a host name is listed whole."""
+    whole: list[str] = []
+    shapes: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
+    for name in set(names):
+        parts = _NUMBER.split(name) if _FOLDABLE.fullmatch(name) else [name]
+        if 0 < len(parts) // 2 <= _MAX_FOLDED_NUMBERS and all(len(each) < 10 for each in parts[1::2]):
+            shapes.setdefault(tuple(parts[::2]), []).append(tuple(parts[1::2]))
+        else:
+            whole.append(name)
+    for texts, rows in shapes.items():
+        for axis in reversed(range(len(texts) - 1)):
+            rows = _fold_axis(rows, axis)
+        whole += (_join(texts, row) for row in rows)
+    return ",".join(sorted(whole, key=_natural))
+
+
+def _fold_axis(rows: list[tuple[str, ...]], axis: int) -> list[tuple[str, ...]]:
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for row in rows:
+        alike.setdefault(row[:axis] + row[axis + 1 :], []).append(row[axis])
+    return [
+        (*rest[:axis], f"[{RangeSet.fromlist(numbers)}]" if len(numbers) > 1 else numbers[0], *rest[axis:])
+        for rest, numbers in alike.items()
+    ]
+
+
+def _natural(text: str) -> tuple[str, str]:
+    return _NUMBER.sub(lambda number: number[0].zfill(20), text.replace("[", "")), text
