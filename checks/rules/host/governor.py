@@ -9,7 +9,9 @@ from railcheck.inventory.profile import Profile
 def governor(cpus: CpuFreq, want: Profile) -> Iterator[Finding]:
     """CPUs run under the expected frequency governor.
 
-    A core that has slowed down is late to answer a completion, which shows as tail latency.
+    A core that has slowed down is late to answer a completion, which shows as tail latency. It warns
+    on any governor but the profile's `host.governor`. A virtual machine, or a BIOS that manages
+    frequency itself, leaves the kernel none to set, and is skipped.
     """
     if not cpus.policies:
         yield skipped("the kernel does not scale CPU frequency here")
@@ -22,5 +24,6 @@ def governor(cpus: CpuFreq, want: Profile) -> Iterator[Finding]:
                 observed=name,
                 expected=want.host.governor,
                 evidence=[f"governor:{count} {name}"],
+                fix=f"Run `cpupower frequency-set -g {want.host.governor}`, now and at every boot.",
             )
-    yield passed(f"{total} CPUs run under the {want.host.governor} governor")
+    yield passed(f"{total} CPUs run under the {want.host.governor} governor", want.host.governor)

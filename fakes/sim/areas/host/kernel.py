@@ -1,5 +1,6 @@
 from railcheck.checks.facts.host.kernel import KERNEL, RELEASE
-from railcheck.fakes.sim.declare import files, renders
+from railcheck.checks.model.check import WARN
+from railcheck.fakes.sim.declare import fault, files, renders
 from railcheck.fakes.sim.machine import Machine
 
 
@@ -26,3 +27,9 @@ def kernel(machine: Machine) -> str:
             RELEASE: boot.release,
         }
     )
+
+
+@fault("old-kernel", "host.kernel", WARN)
+def old_kernel(machine: Machine) -> str:
+    machine.state(Boot).release = "5.4.0-200-generic"
+    return "kernel"

@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 
 from railcheck.checks.facts.host.memory import DMIDECODE, END_OF_TABLE, NODES, NUMA
-from railcheck.fakes.sim.declare import files, renders
+from railcheck.checks.model.check import WARN
+from railcheck.fakes.sim.declare import fault, files, renders
 from railcheck.fakes.sim.machine import Machine
 
 CHANNELS = "ABCDEFGH"
@@ -75,3 +76,16 @@ def dmidecode(machine: Machine) -> str:
         f"\tSerial Number: SYS{machine.index:07d}\n"
         f"{''.join(_device(slot, memory) for slot in memory.slots)}{END_OF_TABLE}\n"
     )
+
+
+@fault("dimm-missing", "host.memory")
+def dimm_missing(machine: Machine) -> str:
+    machine.state(Memory).slots[-1].size_gib = 0
+    return "memory"
+
+
+@fault("memory-slow", "host.memory", WARN)
+def memory_slow(machine: Machine) -> str:
+    memory = machine.state(Memory)
+    memory.speed_mt_s = memory.rated_mt_s * 5 // 6
+    return "speed"

@@ -1,0 +1,73 @@
+import math
+from collections.abc import Iterator
+
+from railcheck.checks.facts.host.limits import Limit, Memlock
+from railcheck.checks.facts.presence import Presence, no_rdma
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, unknown
+from railcheck.inventory.profile import Profile
+
+LOGIN_FIX = "Put `* - memlock unlimited` in the last file of /etc/security/limits.d, and log in again."
+
+
+@check("host.memlock", severity=FAIL, fix=LOGIN_FIX)
+def memlock(
+    limits: Memlock, want: Profile, bus: Presence | None, *, fail_below_gib: float = 16
+) -> Iterator[Finding]:
+    """Logins, and the daemons that start jobs, may lock unlimited memory.
+
+    RDMA pins every buffer that it registers. Under a low limit registration fails, and a job stops
+    or falls back to TCP. limits.conf covers logins only: jobs inherit their limit from slurmd,
+    pbs_mom or the container runtime, so those running processes are read too, and the component
+    names the one that is low. Root's own limit does not matter, so an audit as root judges logins
+    by limits.conf.
+
+    A limit under `fail_below_gib` fails. It only warns if it is larger, if the node has no RDMA, or
+    if it is kubelet's or that of a container runtime outside Kubernetes, where each container can
+    be given its own.
+    """
+    judged = [_for_users(each, limits) if each.holder == "login" else each for each in limits.running]
+    names = {each.holder for each in judged}
+    harmless = {"kubelet"} if "kubelet" in names else {"containerd", "crio"}
+    for limit in judged:
+        if limit.kib is None:
+            yield unknown(f"the limit of {limit.holder} is unreadable", limit.holder)
+        elif limit.kib < math.inf:
+            grave = limit.kib < fail_below_gib * 2**20 and limit.holder not in harmless
+            yield Finding(
+                f"{'a login' if limit.holder == 'login' else limit.holder} may lock only {_size(limit.kib)}",
+                limit.holder,
+                observed=_size(limit.kib),
+                expected="unlimited",
+                evidence=[limit.line],
+                status=FAIL if grave and not no_rdma(want, bus) else WARN,
+                fix=_fix(limit.holder),
+            )
+    if limits.hidden:
+        yield unknown(f"this user may not read {', '.join(limits.hidden)}")
+    yield passed(f"unlimited for {', '.join(sorted(names))}", "unlimited")
+
+
+def _for_users(login: Limit, limits: Memlock) -> Limit:
+    """What an ordinary user's login gets."""
+    if not limits.as_root:
+        return login
+    # A line for a group outranks the wildcard, and is how a site singles out its job users.
+    groups = [each for each in limits.configured if each.holder.startswith("@") and each.kib == math.inf]
+    chosen = next(iter(groups or [each for each in limits.configured if each.holder == "*"]), login)
+    return Limit("login", chosen.kib, chosen.line)
+
+
+def _size(kib: float) -> str:
+    if kib < 1024:
+        return f"{kib:.0f} KiB"
+    return f"{kib / 1024:.0f} MiB" if kib < 2**20 else f"{kib / 2**20:.0f} GiB"
+
+
+def _fix(holder: str) -> str:
+    if holder == "login":
+        return LOGIN_FIX
+    unit = {"process": "UNIT", "pbs_mom": "pbs"}.get(holder, holder)
+    return (
+        f"Set `LimitMEMLOCK=infinity` under [Service] with `systemctl edit {unit}`, "
+        "and restart it once the node is idle."
+    )
