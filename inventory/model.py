@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainSerializer, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from railcheck.inventory.errors import InputError
 from railcheck.inventory.hostfields import HostName, HostRange
@@ -22,7 +22,14 @@ from railcheck.inventory.settings.ssh import SshSettings
 from railcheck.inventory.settings.tenants import Tenant
 from railcheck.inventory.waivers import Waiver
 
-Thresholds = dict[str, dict[str, float]]
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number; to turn a check off, list it under checks.skip")
+    return value
+
+
+Thresholds = dict[str, dict[str, Annotated[float, BeforeValidator(_not_a_switch)]]]
 """Check id, then threshold name."""
 Problem = tuple[tuple[str | int, ...], str]
 """A place in the inventory, and what is wrong there."""

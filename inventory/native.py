@@ -86,7 +86,7 @@ class _GroupNames:
                 named = {name: hosts for name, hosts in self.groups.items() if f"@{name}" in pattern}
                 members = {name: expand(self._spend(hosts)) for name, hosts in named.items()}
                 pattern = fold(expand(pattern, dict.fromkeys(self.groups, ()) | members))
-            if not expand(pattern):
+            if not pattern or (set(pattern) & set("!&^") and not expand(pattern)):
                 raise InputError("names no hosts")
         except InputError as error:
             refuse(self.document, [(place, error.cause)])

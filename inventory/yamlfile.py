@@ -85,7 +85,7 @@ def _refuse_newer(document: Document, model: type[BaseModel]) -> None:
 def _repair(document: Document, model: type[BaseModel], error: ErrorDetails) -> bool:
     """Read a value again as its field wants it, where only one reading is possible."""
     steps, kind, value = document.steps(error["loc"]), error["type"], error["input"]
-    if not steps or kind == "missing":
+    if not steps or kind in ("missing", "value_error"):
         return False
     container, key = steps[-1]
     if kind == "extra_forbidden":

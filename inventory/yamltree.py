@@ -19,6 +19,7 @@ MAX_EXPANDED_CHARS = 4 * MAX_YAML_BYTES
 
 Place = tuple[str | int, ...]
 
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -143,7 +144,7 @@ class _Builder:
         self.values += value.values
         self.chars += value.chars
         if len(self.open) + value.height > MAX_DEPTH:
-            raise self._error(f"nested deeper than the limit of {MAX_DEPTH} levels", value.line)
+            raise self._error(_TOO_DEEP, value.line)
         if self.values > MAX_VALUES or self.chars > MAX_EXPANDED_CHARS:
             limit = f"{MAX_VALUES:,} values or {MAX_EXPANDED_CHARS // 2**20} MiB of text"
             raise self._error(f"larger than the limit of {limit}, with aliases expanded", value.line)
@@ -209,6 +210,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> InputEr
     line = lines[number - 1]
     if re.match(r"[ -]*\t", line):
         return InputError("indented with a tab, which YAML forbids; indent with spaces", path, number)
+    if "nesting depth" in str(error.problem):  # libyaml reads ahead, and has a limit of its own.
+        return InputError(_TOO_DEEP, path, number)
     cause = f"not valid YAML: {error.problem}"
     if error.context and start and start != number:
         cause += f" ({error.context} that starts on line {start})"

@@ -1,0 +1,84 @@
+"""`railcheck inventory`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from railcheck.audit.cli.output import json_option, print_json
+
+if TYPE_CHECKING:
+    from railcheck.inventory.model import Inventory
+
+
+@click.group("inventory")
+def command() -> None:
+    """Validate an inventory, or write one from live nodes."""
+
+
+@command.command()
+@click.option(
+    "-i",
+    "--inventory",
+    "path",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="A railcheck inventory, an Ansible inventory or a host list.",
+)
+@json_option
+def validate(path: Path, as_json: bool) -> None:
+    """Check an inventory and show what it lists. No node is contacted."""
+    from railcheck.checks.engine.catalogue import builtin
+    from railcheck.inventory.load import load_settings
+    from railcheck.reports.text import counted, printable
+
+    summary = _summary(load_settings(path, builtin().thresholds))
+    if as_json:
+        print_json(summary)
+        return
+    sizes = [counted(summary["nodes"], "node"), counted(len(summary["groups"]), "group")]
+    lines = [f"{path} is valid: {', '.join(sizes)}, {counted(len(summary['waivers']), 'waiver')}."]
+    for name, group in summary["groups"].items():
+        hardware = ", ".join(group["hardware"]) or "no hardware profile"
+        lines.append(f"  {name}: {group['hosts']} ({counted(group['nodes'], 'node')}, {hardware})")
+    for line in [*lines, *summary["notes"]]:
+        click.echo(printable(line))
+
+
+@command.command()
+def schema() -> None:
+    """Print the inventory's JSON Schema, for editors and linters."""
+    from railcheck.inventory.native import InventoryFile
+
+    print_json(
+        {"$schema": "https://json-schema.org/draft/2020-12/schema", **InventoryFile.model_json_schema()}
+    )
+
+
+def _summary(inventory: "Inventory") -> dict[str, Any]:
+    from datetime import datetime, timezone
+
+    from railcheck.inventory.hosts import expand, fold
+
+    today = datetime.now(timezone.utc).date()
+    groups = {}
+    for name, group in inventory.groups.items():
+        names = expand(group.hosts)
+        hardware = sorted({profile for each in names if (profile := inventory.nodes[each].hardware)})
+        groups[name] = {"hosts": fold(names), "nodes": len(names), "hardware": hardware}
+    notes = [] if groups else ["It lists no hosts: name them with -w."]
+    for waiver in inventory.waivers:
+        if waiver.expires < today:
+            notes.append(f"The waiver of {waiver.check} expired on {waiver.expires}: {waiver.reason}")
+        if groups and (unlisted := set(expand(waiver.hosts or "")).difference(inventory.nodes)):
+            notes.append(f"The waiver of {waiver.check} names {fold(unlisted)}, which no group lists.")
+    return {
+        "schema": 1,
+        "valid": True,
+        "nodes": len(inventory.nodes),
+        "groups": groups,
+        "waivers": [
+            {**each.model_dump(mode="json"), "expired": each.expires < today} for each in inventory.waivers
+        ],
+        "notes": notes,
+    }
