@@ -51,7 +51,6 @@ def progress_bar(title: str, steps: int) -> Iterator["Tick"]:
 
 
 def show_run(run: "Run", as_json: bool, verbose: bool = False) -> int:
-    """Print a run and return its exit status."""
     if as_json:
         print_json(run.results)
     else:
@@ -59,6 +58,11 @@ def show_run(run: "Run", as_json: bool, verbose: bool = False) -> int:
         from railcheck.reports.terminal import print_run
 
         print_run(console(), digest(run.results), verbose)
+    return finish(run)
+
+
+def finish(run: "Run") -> int:
+    """Say where the report is, and return the exit status."""
     if run.folder:
         sys.stdout.flush()
         note(f"Report: {run.folder / 'report.html'}")

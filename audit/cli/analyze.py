@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from railcheck.audit.cli import running
+from railcheck.audit.cli.output import json_option
+
+
+@click.command("analyze")
+@click.argument("path", type=click.Path(path_type=Path))
+@running.inventory_option
+@running.hardware_option
+@running.only_option
+@running.fail_on_option
+@running.out_option
+@running.verbose_option
+@json_option
+def command(
+    path: Path,
+    inventory_path: Path | None,
+    hardware: str | None,
+    only: tuple[str, ...],
+    fail_on: Literal["fail", "warn"] | None,
+    out: Path | None,
+    verbose: bool,
+    as_json: bool,
+) -> int:
+    """Judge offline, touching no node.
+
+    PATH is a run folder, one file of saved command output, a folder of such files with a subfolder
+    for each host, or an archive of any of these. Files are recognised by their content.
+    """
+    from railcheck.audit.workflows.analyze import open_evidence, store_copy
+    from railcheck.audit.workflows.conclude import Run, judge_all, write_run
+    from railcheck.audit.workflows.site import load_site, stored_judge, stored_site
+
+    given = load_site(inventory_path, needs_hosts=False)
+    with open_evidence(path, given.catalogue) as snapshot:
+        manifest = snapshot.manifest
+        site = given if inventory_path else stored_site(snapshot)
+        site = site.with_hardware(hardware, manifest.nodes)
+        manifest.inventory = site.stored_inventory
+        manifest.only = site.patterns(only) or manifest.only
+        manifest.fail_on = fail_on or manifest.fail_on
+        results = judge_all(stored_judge(snapshot, site), running.progress_bar)
+        if inventory_path and (unlisted := [x.name for x in results.nodes if x.group is None]):
+            results.notes.append(
+                f"The inventory does not list {', '.join(unlisted[:5])}: no contract applied."
+            )
+        run = write_run(store_copy(snapshot, out), results) if out else Run(results, None)
+    return running.show_run(run, as_json, verbose)

@@ -1,0 +1,106 @@
+"""An audit: read every node, then every subnet, and judge."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Literal
+
+from railcheck import __version__
+from railcheck.audit.collect.fleet import Collector
+from railcheck.audit.store.runs import new_run_folder
+from railcheck.audit.store.snapshots import SnapshotFolder
+from railcheck.audit.transport.choose import open_transport
+from railcheck.audit.transport.overrides import Connection
+from railcheck.audit.workflows.conclude import Run, judge_all, write_run
+from railcheck.audit.workflows.counters import EarlierCounters, find_previous
+from railcheck.audit.workflows.progress import Progress
+from railcheck.audit.workflows.site import Site
+from railcheck.checks.engine.judge import Judge
+from railcheck.checks.model.snapshot import Capture, Manifest, Scope
+
+
+@dataclass(frozen=True)
+class AuditRequest:
+    site: Site
+    nodes: list[str]
+    connection: Connection
+    job: str = "audit"
+    profile: str = "nightly"
+    out: Path | None = None
+    only: list[str] = field(default_factory=list)
+    fail_on: Literal["fail", "warn"] = "fail"
+    previous: Path | None = None
+    """The run that counters are compared with. By default, the last one."""
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+class Audit:
+    """A run in progress, with its connections open."""
+
+    def __init__(
+        self, request: AuditRequest, snapshot: SnapshotFolder, collector: Collector, progress: Progress
+    ) -> None:
+        self.request = request
+        self.snapshot = snapshot
+        self.collector = collector
+        self.progress = progress
+        self.judge = Judge(snapshot, request.site.catalogue, request.site.inventory)
+        self.earlier = EarlierCounters(request.site.catalogue, find_previous(snapshot, request.previous))
+
+    def read_nodes(self, names: list[str]) -> None:
+        nodes = [self.judge.inventory.node(name) for name in names]
+        commands = self.judge.catalogue.commands(Scope.NODE, self.judge.checks)
+        with self.progress("Reading nodes", len(nodes)) as tick:
+
+            def store(capture: Capture) -> None:
+                self._store(capture)
+                tick()
+
+            self.collector.nodes(nodes, commands, store)
+
+    def conclude(self) -> Run:
+        return write_run(self.snapshot.run, judge_all(self.judge, self.progress))
+
+    def _store(self, capture: Capture) -> None:
+        self.earlier.add_to(capture)
+        self.snapshot.add(capture)
+
+
+@contextmanager
+def start_audit(
+    request: AuditRequest, progress: Progress, resumed: SnapshotFolder | None = None
+) -> Iterator[Audit]:
+    inventory = request.site.inventory
+    if request.previous:
+        SnapshotFolder.open(request.previous)
+    with open_transport(inventory, request.connection) as transport:
+        collector = Collector(transport, inventory, request.connection)
+        snapshot = resumed or SnapshotFolder.create(
+            new_run_folder(request.out, request.job), _manifest(request)
+        )
+        try:
+            yield Audit(request, snapshot, collector, progress)
+        except KeyboardInterrupt as stop:
+            raise KeyboardInterrupt(f"`railcheck analyze {snapshot.run}` judges what was collected") from stop
+
+
+def audit(request: AuditRequest, progress: Progress) -> Run:
+    with start_audit(request, progress) as running:
+        running.read_nodes(request.nodes)
+    return running.conclude()
+
+
+def _manifest(request: AuditRequest) -> Manifest:
+    return Manifest(
+        railcheck=__version__,
+        source="live",
+        created=datetime.now(timezone.utc),
+        inventory=request.site.stored_inventory,
+        nodes=request.nodes,
+        profile=request.profile,
+        only=request.only,
+        fail_on=request.fail_on,
+        labels=request.labels,
+    )
