@@ -57,22 +57,26 @@ def print_run(console: Console, run: Digest, everything: bool = False) -> None:
         print_wrapped(console, line(f"{counted(more, 'more cause')}: see the report, or add --verbose."))
     _section(console, "Not seen", _gaps(run, everything))
     _section(console, "Waived", _waived(run))
-    _section(console, "Coupling risk (0-100)", _risk(run))
+    _section(console, "Coupling risk (0-100)", risk_rows(run, RISK_ROWS))
     _section(console, "Not recognised", (line(name) for name in run.results.unrecognised))
     _section(console, "Notes", (line(note) for note in run.results.notes))
     if everything or run.results.saved:
         _section(console, "Passed", _passes(run))
 
 
-def print_summary(console: Console, run: Digest) -> None:
+def print_verdict(console: Console, run: Digest) -> None:
     print_row(console, line(badge(run.results.verdict.value), "  ", run.headline))
     print_row(console, line(("Not seen: ", "bold"), run.not_seen))
     # Never cut: this is the line that gets copied.
     console.print(line(("Drain: ", "bold"), run.drain_range), soft_wrap=True)
+
+
+def print_summary(console: Console, run: Digest) -> None:
+    print_verdict(console, run)
     fits = len(run.causes) <= SUMMARY_CAUSES
     shown = run.causes if fits else run.causes[: SUMMARY_CAUSES - 1]
     for cause in shown:
-        print_row(console, line(*_title(cause), f": {cause.message}"))
+        print_row(console, cause_row(cause))
     if not fits:
         rest = run.causes[len(shown) :]
         checks = ", ".join(dict.fromkeys(cause.first.check for cause in rest))
@@ -91,6 +95,10 @@ def print_cause(console: Console, cause: Cause, evidence_lines: int = EVIDENCE_L
         print_wrapped(console, line(("Hides: ", "bold"), _some_checks(hidden)), 2)
     if first.fix:
         print_wrapped(console, line(("Fix: ", "bold"), first.fix), 2)
+
+
+def cause_row(cause: Cause) -> Text:
+    return line(*_title(cause), f": {cause.message}")
 
 
 def _title(cause: Cause) -> list[Piece]:
@@ -118,8 +126,8 @@ def _waived(run: Digest) -> Iterator[Text]:
         yield line(*_title(cause), f": {cause.first.waiver}")
 
 
-def _risk(run: Digest) -> Iterator[Text]:
-    for nodes, risk in run.riskiest(RISK_ROWS):
+def risk_rows(run: Digest, count: int) -> Iterator[Text]:
+    for nodes, risk in run.riskiest(count):
         reason = f": {risk.factors[0].detail}" if risk.factors else ""
         yield line((f"{risk.score:.0f}", "bold"), f" {risk.basis} ", (nodes, "bold"), reason)
 

@@ -1,0 +1,91 @@
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from railcheck.audit.cli import running
+from railcheck.audit.cli.connection import Connection, connection_options
+from railcheck.audit.cli.output import console, json_option, note
+
+# Beyond this, trees for each node no longer fit a screen.
+MAX_NODES_DRAWN = 4
+
+
+@click.command("triage")
+@click.argument("hosts", metavar="HOST...", nargs=-1)
+@click.option("--local", is_flag=True, help="Read this machine, without SSH.")
+@running.inventory_option
+@running.hardware_option
+@click.option(
+    "--against", metavar="HOST|RUN", help="Compare with a healthy peer or a run. Default: the last run."
+)
+@click.option(
+    "--bundle", type=click.Path(path_type=Path, dir_okay=False), help="Write a .tar.gz for a ticket."
+)
+@running.only_option
+@running.fail_on_option
+@running.out_option
+@connection_options
+@running.verbose_option
+@json_option
+def command(
+    hosts: tuple[str, ...],
+    local: bool,
+    inventory_path: Path | None,
+    hardware: str | None,
+    against: str | None,
+    bundle: Path | None,
+    only: tuple[str, ...],
+    fail_on: Literal["fail", "warn"] | None,
+    out: Path | None,
+    connection: Connection,
+    verbose: bool,
+    as_json: bool,
+) -> int:
+    """Find what is wrong with a node. Needs no inventory, and only reads."""
+    from railcheck.audit.store.runs import load_results
+    from railcheck.audit.workflows import triage
+    from railcheck.audit.workflows.audit import AuditRequest, audit
+    from railcheck.audit.workflows.site import load_site
+    from railcheck.inventory.hosts import expand
+    from railcheck.reports.digest import digest
+    from railcheck.reports.triage import print_triage
+
+    names = list(dict.fromkeys(name for each in hosts for name in expand(each)))
+    if local and len(names) > 1:
+        raise click.UsageError("--local reads one machine")
+    names = names or ([os.uname().nodename.partition(".")[0] or "localhost"] if local else [])
+    if not names:
+        raise click.UsageError("name a host, or give --local")
+    earlier = load_results(Path(against)) if against and ("/" in against or Path(against).is_dir()) else None
+    peer = against if against not in (None, "last") and earlier is None else None
+    everyone = [*names, *filter(None, [peer])]
+    site = load_site(inventory_path, ",".join(everyone)).with_hardware(hardware, everyone)
+    request = AuditRequest(
+        site,
+        names,
+        replace(connection, transport="local") if local else connection,
+        job="triage",
+        out=out,
+        only=site.patterns(only),
+        fail_on=fail_on or "fail",
+    )
+    run = audit(request, running.progress_bar)
+    assert run.folder
+    if peer:
+        remote = replace(request, connection=connection)
+        comparisons = triage.against_peer(remote, run, run.folder, peer, running.progress_bar)
+    else:
+        comparisons = triage.against_earlier(run, run.folder, earlier)
+    if against and not comparisons:
+        note("No earlier run has seen this node, so there is nothing to compare it with.")
+    if bundle:
+        triage.bundle(run.folder, bundle)
+        note(f"Bundle: {bundle}")
+    run.results.publish("against", comparisons)
+    if as_json or len(names) > MAX_NODES_DRAWN:
+        return running.show_run(run, as_json, verbose)
+    print_triage(console(), digest(run.results), comparisons, run.folder, verbose)
+    return running.finish(run)

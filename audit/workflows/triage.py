@@ -1,0 +1,66 @@
+"""Triage: an audit of a node or two, set beside a reference."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
+
+from railcheck.audit.store.bundles import write_bundle
+from railcheck.audit.store.runs import RESULTS_FILE, load_results
+from railcheck.audit.store.snapshots import SnapshotFolder
+from railcheck.audit.workflows.audit import AuditRequest, audit
+from railcheck.audit.workflows.conclude import Run
+from railcheck.audit.workflows.counters import find_previous
+from railcheck.audit.workflows.progress import Progress
+from railcheck.checks.model.result import Results
+from railcheck.checks.model.snapshot import PREVIOUS_RUN, Scope
+from railcheck.inventory.errors import InputError
+from railcheck.reports.comparison import compare
+from railcheck.reports.text import printable
+from railcheck.reports.triage import Against
+
+
+def against_peer(
+    request: AuditRequest, run: Run, folder: Path, peer: str, progress: Progress
+) -> list[Against]:
+    """The peer gets a run of its own, so that its faults stay out of this verdict."""
+    reference = audit(replace(request, nodes=[peer], out=folder / "against", previous=None), progress).results
+    name = peer if reference.verdict == "pass" else f"{peer} (itself {reference.verdict.value})"
+    return [Against(node, name, compare(run.results, node, reference, peer)) for node in request.nodes]
+
+
+def against_earlier(run: Run, folder: Path, named: Results | None) -> list[Against]:
+    """Beside the run named, or else the last one that saw these nodes, if there is one."""
+    reference = named or _last_results(folder)
+    if reference is None:
+        return []
+    known = {node.name for node in reference.nodes}
+    when = f"the run of {reference.created:%Y-%m-%d %H:%M}"
+    names = [node.name for node in run.results.nodes if node.name in known]
+    return [Against(name, when, compare(run.results, name, reference, name)) for name in names]
+
+
+def _last_results(folder: Path) -> Results | None:
+    previous = find_previous(SnapshotFolder.open(folder))
+    try:
+        # A whole fleet's results take longer to read than the node did.
+        if previous and (previous.run / RESULTS_FILE).stat().st_size < 20 * 2**20:
+            return load_results(previous.run)
+    except (InputError, OSError):
+        pass
+    return None
+
+
+def bundle(folder: Path, target: Path) -> None:
+    """The run, with each command's output as a text file for readers who lack railcheck."""
+    write_bundle(folder, dict(_plain_outputs(SnapshotFolder.open(folder))), target)
+
+
+def _plain_outputs(snapshot: SnapshotFolder) -> Iterator[tuple[str, str]]:
+    for scope in Scope:
+        for name in snapshot.names(scope):
+            for record in snapshot.read(scope, name).records:
+                if record.sample != PREVIOUS_RUN and (text := record.stdout + record.stderr):
+                    stem = quote(f"{record.command} {record.argument}".strip().replace(" ", "-"), safe="")
+                    lines = (printable(line.expandtabs()) for line in text.split("\n"))
+                    yield f"output/{scope.value}-{quote(name, safe='')}/{stem}.txt", "\n".join(lines)
