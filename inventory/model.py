@@ -170,7 +170,8 @@ class Inventory(Section):
             if layer.hardware is not None and layer.hardware not in self.profiles:
                 hint = suggestion(layer.hardware, self.profiles)
                 yield (*place, "hardware"), f"no profile is named {quoted(layer.hardware)}{hint}"
-        ranges = [*self.overrides, *(each.hosts or "" for each in (*self.groups.values(), *self.waivers))]
+        ranges = [*self.overrides, *(each.hosts for each in self.groups.values())]
+        ranges += [each.hosts for each in self.waivers if each.hosts]
         if sum(map(count, ranges)) > MAX_MENTIONS:
             yield (), f"its ranges mention more than the limit of {MAX_MENTIONS:,} names"
             return
