@@ -12,6 +12,11 @@ class Factor(Struct, frozen=True):
     detail: str
 
 
+class RailRisk(Struct, frozen=True):
+    port: str
+    score: float | None
+
+
 class NodeRisk(Struct, frozen=True, kw_only=True):
     node: str
     score: float | None
@@ -19,10 +24,14 @@ class NodeRisk(Struct, frozen=True, kw_only=True):
     predicted: float | None
     measured: float | None
     factors: tuple[Factor, ...]
+    rails: tuple[RailRisk, ...] = ()
 
 
 class LinkRisk(Struct, frozen=True, kw_only=True):
     ends: tuple[str, str]
+    """A PCIe link's lower end comes first, by its address."""
+    node: str | None = None
+    """None for a cable between switches."""
     kind: Literal["pcie", "nvlink", "cpu", "fabric"]
     score: float | None
     basis: Basis | None

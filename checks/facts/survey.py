@@ -1,0 +1,46 @@
+"""What a node has, in the words of a hardware profile."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from railcheck.checks.facts.gpu.nvlink import NvLinks
+from railcheck.checks.facts.gpu.smi import Gpus
+from railcheck.checks.facts.hardware import Hardware
+from railcheck.checks.facts.presence import Presence
+from railcheck.checks.facts.rdma.rails import Rails
+from railcheck.checks.model.fact import derives
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Survey:
+    hardware: Hardware
+    values: dict[tuple[str, str], Any]
+    """By profile section and field. What could not be seen is absent."""
+
+
+@derives
+def survey(
+    hardware: Hardware, bus: Presence, gpus: Gpus | None, links: NvLinks | None, rails: Rails | None
+) -> Survey:
+    values: dict[tuple[str, str], Any] = {}
+    if not bus.other_accelerators:
+        values["gpu", "count"] = len(bus.gpus)
+    if gpus:
+        values["gpu", "model"] = commonest(gpu.name.removeprefix("NVIDIA ") for gpu in gpus.devices)
+    if links:
+        values["gpu", "nvlinks"] = commonest(len(gpu.links.gbyte_s) for gpu in links.gpus) or None
+    if not bus.nics and not bus.verbs_devices:
+        values["rdma", "rails"] = 0
+    elif rails and rails.active:
+        values["rdma", "rails"] = len(rails.ports)
+        values["rdma", "rate_gbps"] = commonest(port.rate_gbps for port in rails.active)
+        values["rdma", "link_layer"] = commonest(port.link_layer or None for port in rails.active)
+    return Survey(hardware, {place: value for place, value in values.items() if value is not None})
+
+
+def commonest(values: Iterable[T]) -> T | None:
+    return next((value for value, _ in Counter(values).most_common(1)), None)
