@@ -18,6 +18,7 @@ Distance = Literal["PIX", "PXB", "PHB", "NODE", "SYS"]
 
 MAX_DEPTH = 64
 NEEDS_ROOT = "lspci shows a device's capabilities only to root"
+CUT_SHORT = "the saved output of lspci is cut short or was not made with -vvv"
 
 
 class Hop(NamedTuple):
@@ -162,7 +163,9 @@ def one_per_card(functions: Iterable[Function]) -> list[Function]:
 @derives
 def from_lspci(listing: Lspci) -> PciTree:
     if listing.saved:
-        return PciTree(listing.functions, listing.whole, saved=True, emulated=listing.emulated)
+        denied = any(each.evidence("<access denied>")[1:] for each in listing.functions.values())
+        hidden = NEEDS_ROOT if denied else CUT_SHORT
+        return PciTree(listing.functions, listing.whole, hidden, saved=True, emulated=listing.emulated)
     if listing.functions and not any(each.capabilities_visible for each in listing.functions.values()):
         raise Unseen(NEEDS_ROOT)
     return PciTree(listing.functions)

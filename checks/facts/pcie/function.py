@@ -94,8 +94,8 @@ class Function(Struct, frozen=True, gc=False):
     relaxed_ordering: bool | None = None
     max_payload_bytes: int | None = None
     max_read_request_bytes: int | None = None
-    uncorrectable_errors: tuple[str, ...] = ()
-    """Latched and unmasked bits of the AER status register."""
+    uncorrectable_errors: tuple[str, ...] | None = None
+    """Latched and unmasked bits of the AER status register, if it was shown."""
     detailed: bool = False
     """More than its name and place was seen."""
     capabilities_visible: bool = False

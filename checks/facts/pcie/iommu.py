@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from railcheck.checks.facts.pcie.sysfs import FOR_EACH_FUNCTION
-from railcheck.checks.facts.sysfs import parse_files, read_files
+from railcheck.checks.facts.pcie.sysfs import FOR_EACH_FUNCTION, bus_files
+from railcheck.checks.facts.sysfs import read_files
 from railcheck.checks.model.command import Command
-from railcheck.checks.model.fact import Unseen, reads
+from railcheck.checks.model.fact import reads
 
 IOMMU = Command(
     "iommu",
@@ -63,9 +63,7 @@ class Iommu:
 
 @reads(IOMMU)
 def iommu(text: str) -> Iommu:
-    files = parse_files(text)
-    if "bus" not in files:
-        raise Unseen("/sys/bus/pci is not visible")
+    files = bus_files(text)
     domains = (line.partition(" ") for line in files.get("domain", "").splitlines())
     return Iommu(
         tuple(files.get("unit", "").split()),

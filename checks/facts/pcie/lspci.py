@@ -25,9 +25,10 @@ _TRIM = r"""awk '
 }
 /^\tBus: / { first[n] = domain ":" substr($3, 11, 2); last[n] = domain ":" substr($4, 13, 2) }
 /^\tCapabilities: / { caps = 1 }
+!/^\t\t\t/ { errors = /^\t\t(UESta|UEMsk):/ }
 /^\t(Physical Slot|NUMA node|Bus|Kernel driver in use):|^\t!!! / || (/^\tRegion .*Memory/ && !caps) ||
 /^\tCapabilities: .*(\] Express |denied|Resizable BAR|Serial Number)|RlxdOrd|MaxReadReq|\[SN\]/ ||
-/^\t\t(LnkCap|LnkSta|ACSCtl|ATSCtl|BAR [0-5]):/ || /^\t\t(UESta|UEMsk):/ { text[n] = text[n] "\n" $0 }
+/^\t\t(LnkCap|LnkSta|ACSCtl|ATSCtl|BAR [0-5]):/ || errors { text[n] = text[n] "\n" $0 }
 END {
   for (i = 1; i <= n; i++) {
     if (i in first) for (b in used) if (first[i] != bus[i] && first[i] <= b && b <= last[i]) keep[i] = 1

@@ -61,18 +61,19 @@ class PciSysfs:
     functions: dict[str, Function]
 
 
-def lines_of(text: str, key: str) -> list[str]:
-    """What `show` printed."""
+def bus_files(text: str) -> dict[str, str]:
+    """The output of a command built on `FOR_EACH_FUNCTION`."""
     files = parse_files(text)
     if "bus" not in files:
         raise Unseen("/sys/bus/pci is not visible")
-    return files.get(key, "").splitlines()
+    return files
 
 
 @reads(PCI_SYSFS)
 def pci_sysfs(text: str) -> PciSysfs:
+    lines = bus_files(text).get("function", "").splitlines()
     try:
-        functions = {each.address: each for each in map(_function, lines_of(text, "function"))}
+        functions = {each.address: each for each in map(_function, lines)}
     except ValueError as error:
         raise Unseen("a PCI function in sysfs is unreadable") from error
     return PciSysfs({at: replace(each, port=_port(each, functions)) for at, each in functions.items()})

@@ -144,12 +144,14 @@ class _Body:
         self._bars: dict[int, Bar] = {}
         self._capability = ""
         self._key = ""
-        self._errors: dict[str, list[str]] = {"UESta": [], "UEMsk": []}
+        self._errors: dict[str, list[str]] = {}
 
     def function(self) -> Function:
-        latched = tuple(flag for flag in self._errors["UESta"] if flag not in self._errors["UEMsk"])
+        if (raised := self._errors.get("UESta")) is not None:
+            masked = set(self._errors.get("UEMsk", ()))
+            self._fields["uncorrectable_errors"] = tuple(flag for flag in raised if flag not in masked)
         bars = tuple(bar for _, bar in sorted(self._bars.items()))
-        self._fields.update(lines=tuple(self._lines), bars=bars, uncorrectable_errors=latched)
+        self._fields.update(lines=tuple(self._lines), bars=bars)
         return Function(**self._fields)
 
     def read(self, line: str) -> None:
@@ -179,8 +181,8 @@ class _Body:
             fields["numa_node"] = int(value)
         elif key in ("Physical Slot", "Kernel driver in use"):
             fields["slot" if key == "Physical Slot" else "driver"] = value
-        elif key in self._errors:
-            self._errors[key] += _raised(value)
+        elif key in ("UESta", "UEMsk"):
+            self._errors[key] = _raised(value)
         else:
             return False
         return True
@@ -206,7 +208,7 @@ class _Body:
             self._fields.update(max_payload_bytes=int(sizes[1]), max_read_request_bytes=int(sizes[2]))
         elif line.startswith("!!! Unknown header type 7f"):
             self._fields.update(responding=False, detailed=True)
-        elif self._key in self._errors:  # Since version 3.12, lspci wraps these flags onto more lines.
+        elif self._key in self._errors:  # Newer versions of lspci wrap these flags onto more lines.
             self._errors[self._key] += _raised(line)
             return "+" in line
         else:

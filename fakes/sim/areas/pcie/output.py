@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from railcheck.checks.facts.pcie import function as pci
+from railcheck.checks.facts.pcie.aer import AER
 from railcheck.checks.facts.pcie.function import GT_S, Bar, Function, Link
 from railcheck.checks.facts.pcie.iommu import IOMMU
 from railcheck.checks.facts.pcie.lspci import LSPCI
 from railcheck.checks.facts.pcie.sysfs import PCI_SYSFS
+from railcheck.checks.facts.platform import BOOT_ID
 from railcheck.fakes.sim.areas.pcie.bus import MIB, Bus
 from railcheck.fakes.sim.areas.pcie.state import Pcie
 from railcheck.fakes.sim.declare import files, renders
@@ -122,3 +124,15 @@ def iommu(machine: Machine) -> str:
             "domain": "\n".join(f"{address} {domain}" for address in addresses),
         }
     )
+
+
+@renders(AER)
+def aer(machine: Machine, at: float) -> str:
+    pcie, dice = machine.state(Pcie), machine.dice("aer counts")
+    lines = []
+    for function in () if machine.design.virtual else Bus(machine).functions:
+        address = function.address
+        old = dice.randrange(400) if dice.random() < 0.05 else 0
+        new = int(pcie.correctable_per_s.get(address, 0) * (at - machine.booted))
+        lines.append(f"{address} {old + new} 0 {pcie.fatal_errors.get(address, 0)}")
+    return files({"bus": "pci", "aer": "\n".join(lines), BOOT_ID: machine.boot_id})

@@ -1,0 +1,178 @@
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from railcheck.checks.facts.pcie.function import ACS_BITS, ACS_REDIRECT, MELLANOX
+from railcheck.checks.facts.presence import no_gpus
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
+from railcheck.checks.rules.pcie.context import PcieView
+from railcheck.checks.topology.pci import Function, PciTree, one_per_card
+from railcheck.inventory.profile import Profile
+
+CONNECTX_8 = 0x1023
+
+
+@dataclass
+class _Crossing:
+    """A switch port that peer traffic crosses."""
+
+    bridge: Function
+    behind: dict[str, Function] = field(default_factory=dict)
+    storage_only: bool = True
+
+
+@check(
+    "pcie.acs",
+    severity=FAIL,
+    fix="Turn ACS off in the BIOS, or clear the redirect bits of the bridge with setpci at every boot.",
+    unless=no_gpus,
+)
+def acs(tree: PciTree, view: PcieView, want: Profile) -> Iterator[Finding]:
+    """No switch port between a GPU and its peers redirects their traffic through the CPU.
+
+    With ReqRedir, CmpltRedir or EgressCtrl set in a port's ACS control, GPUDirect and peer-to-peer traffic
+    climbs to the root complex and back, which is slow and can hang. A port between a GPU and another GPU
+    or an RDMA adapter fails; one that only separates a GPU from an NVMe drive warns. SrcValid alone, root
+    ports, and switches that no peer traffic crosses are left alone. Virtual machines and their hosts,
+    Grace, ConnectX-8 and ATS need ACS, and are judged only by `pcie.acs_redirect` and `pcie.acs_control`
+    in the profile. lspci shows ACS only to root.
+    """
+    exact, redirect = want.pcie.acs_control, want.pcie.acs_redirect
+    yield from _against_exact_values(tree, view, exact)
+    if redirect is None and (platform := _needs_acs(tree, view)):
+        message = f"{len(exact)} bridges have the ACS control that the profile gives"
+        yield passed(message) if exact else skipped(f"{platform} needs ACS as its vendor sets it")
+        return
+    crossings = _crossings(tree)
+    for crossing in crossings:
+        if crossing.bridge.address not in exact and _is_wrong(crossing.bridge, bool(redirect)):
+            yield _finding(crossing, view)
+    bridges = [each.bridge for each in crossings]
+    described = [each for each in (*bridges, *tree.gpus) if each.detailed]
+    unplaced = [each for each in (*tree.gpus, *tree.nics) if not tree.is_placed(each.address)]
+    if not redirect:
+        yield from _perhaps_crossed(tree, view, unplaced, bridges)
+    if any(not each.capabilities_visible for each in described):
+        yield unknown(f"ACS was not shown: {tree.hidden}")
+    elif not tree.gpus:
+        yield skipped("no GPU is shown here")
+    elif unplaced or not all(each.detailed for each in bridges):
+        yield skipped("the saved output does not describe every bridge above the GPUs and adapters")
+    elif bridges:
+        state = "all redirect, as the profile says" if redirect else "none redirects"
+        yield passed(f"peer traffic crosses {len(bridges)} switch ports, and {state}", len(bridges))
+    else:
+        yield passed("no GPU shares a switch with a peer, so there is no direct path to redirect", 0)
+
+
+def _needs_acs(tree: PciTree, view: PcieView) -> str | None:
+    reasons = {
+        "a virtual machine": view.virtual,
+        "Grace": view.grace,
+        "a host that gives its GPUs to guests": any(gpu.driver == "vfio-pci" for gpu in tree.gpus),
+        "a ConnectX-8 that is its GPU's switch": any(_is_behind_connectx_8(tree, gpu) for gpu in tree.gpus),
+        "a platform that uses ATS": any(_bypasses_redirect(tree, nic) for nic in tree.nics),
+    }
+    return next((platform for platform, applies in reasons.items() if applies), None)
+
+
+def _is_behind_connectx_8(tree: PciTree, gpu: Function) -> bool:
+    if not any(nic.device == CONNECTX_8 or "ConnectX-8" in nic.name for nic in tree.nics):
+        return False
+    return any(each.vendor == MELLANOX for each in tree.path_to_root(gpu.address))
+
+
+def _bypasses_redirect(tree: PciTree, nic: Function) -> bool:
+    """With DirectTrans, a request that ATS has translated goes straight to the peer."""
+    ports = tree.path_to_root(nic.address)[1:2] if nic.ats_enabled else ()
+    return any((port.acs_control or 0) & ACS_BITS["DirectTrans"] for port in ports)
+
+
+def _crossings(tree: PciTree) -> list[_Crossing]:
+    by_root: dict[str, list[Function]] = {}
+    for device in one_per_card([*tree.gpus, *tree.nics, *tree.nvmes]):
+        by_root.setdefault(tree.path_to_root(device.address)[-1].address, []).append(device)
+    crossings: dict[str, _Crossing] = {}
+    for devices in by_root.values():
+        # GPUs come first, so each pair is met once.
+        for index, gpu in enumerate(devices):
+            for peer in devices[index + 1 :] if gpu.role == "gpu" else ():
+                _note_crossings(tree, gpu, peer, crossings)
+    return sorted(crossings.values(), key=lambda each: each.bridge.address)
+
+
+def _note_crossings(tree: PciTree, gpu: Function, peer: Function, crossings: dict[str, _Crossing]) -> None:
+    above_gpu = {each.address for each in tree.path_to_root(gpu.address)}
+    for bridge in tree.peer_path(gpu.address, peer.address):
+        if bridge.port != "upstream":
+            crossing = crossings.setdefault(bridge.address, _Crossing(bridge))
+            device = gpu if bridge.address in above_gpu else peer
+            crossing.behind[device.address] = device
+            crossing.storage_only &= peer.role == "nvme"
+
+
+def _is_wrong(bridge: Function, redirect: bool) -> bool:
+    return bridge.acs_control is not None and bridge.redirects != redirect
+
+
+def _bits(control: int) -> str:
+    return " ".join(f"{name}+" for name, bit in ACS_BITS.items() if control & bit) or "no bit set"
+
+
+def _finding(crossing: _Crossing, view: PcieView) -> Finding:
+    bridge, behind = crossing.bridge, list(crossing.behind.values())
+    control = bridge.acs_control or 0
+    if bridge.redirects:
+        due = control & ~ACS_REDIRECT
+        traffic = "GPUDirect Storage" if crossing.storage_only else "peer-to-peer"
+        effect = f"sends {traffic} traffic through the CPU ({_bits(control & ACS_REDIRECT)})"
+    else:
+        due = control | ACS_BITS["ReqRedir"] | ACS_BITS["CmpltRedir"]
+        effect = "does not redirect, and the profile says that it must"
+    return Finding(
+        f"ACS on the switch port above {view.labels(behind)} {effect}",
+        bridge.address,
+        f"{control:#06x}",
+        f"{due:#06x}",
+        bridge.evidence("Bus:", "ACSCtl"),
+        WARN if crossing.storage_only else FAIL,
+        related=[name for each in behind for name in view.names(each.address)],
+        fix=_fix(bridge.address, due),
+    )
+
+
+def _fix(address: str, control: int) -> str:
+    return (
+        f"Run `setpci -s {address} ECAP_ACS+0x6.w={control:04x}` while no job runs. A reboot undoes it, so "
+        "also set ACS in the BIOS or run this at every boot."
+    )
+
+
+def _perhaps_crossed(
+    tree: PciTree, view: PcieView, unplaced: list[Function], judged: list[Function]
+) -> Iterator[Finding]:
+    """An excerpt may show a device's own switch port and not what else is on that switch."""
+    for device in one_per_card(unplaced):
+        for bridge in tree.path_to_root(device.address)[1:]:
+            if bridge.redirects and bridge not in judged:
+                finding = _finding(_Crossing(bridge, {device.address: device}, storage_only=False), view)
+                yield replace(
+                    finding, status=WARN, message=f"{finding.message}, if a peer shares that switch"
+                )
+
+
+def _against_exact_values(tree: PciTree, view: PcieView, exact: dict[str, int]) -> Iterator[Finding]:
+    for address, due in exact.items():
+        bridge = tree.functions.get(address)
+        if bridge is None or bridge.acs_control is None:
+            yield unknown("the profile gives an ACS control for this bridge, and none was shown", address)
+        elif bridge.acs_control != due:
+            behind = [x for x in (*tree.gpus, *tree.nics) if bridge in tree.path_to_root(x.address)]
+            yield Finding(
+                f"ACS control is {_bits(bridge.acs_control)}, and the profile gives {_bits(due)}",
+                address,
+                f"{bridge.acs_control:#06x}",
+                f"{due:#06x}",
+                bridge.evidence("ACSCtl"),
+                related=[name for each in behind for name in view.names(each.address)],
+                fix=_fix(address, due),
+            )

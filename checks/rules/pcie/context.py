@@ -1,0 +1,97 @@
+"""What the PCIe checks know about a node beyond its bus."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from railcheck.checks.facts.gpu.smi import Gpu, Gpus
+from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.rdma.adapters import Adapters
+from railcheck.checks.model.check import Finding, unknown
+from railcheck.checks.model.fact import Unseen, derives
+from railcheck.checks.rules.peers import Consensus, consensus
+from railcheck.checks.topology.pci import Function, PciTree
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V", bound=Hashable)
+
+_GUEST_MODES = ("Pass-Through", "VGPU")
+_GRACE_GPUS = ("GH200", "GB200", "GB300", "GB10")
+_NOUNS = {"gpu": "GPU", "nic": "RDMA adapter", "nvme": "NVMe drive", "nvswitch": "NVSwitch"}
+
+
+@dataclass(frozen=True)
+class PcieView:
+    """The bus and the GPU driver's account of it. Either alone is enough to judge something."""
+
+    tree: PciTree
+    """Empty if only nvidia-smi was seen."""
+    gpus: dict[str, Gpu]
+    """By address."""
+    adapters: Adapters | None
+    virtual: bool
+    grace: bool
+    no_tree: Unseen | None
+    no_driver: Unseen | None
+
+    def names(self, address: str) -> list[str]:
+        """Every name by which another check may know this card."""
+        names = [address, *([self.gpus[address].label] if address in self.gpus else [])]
+        for adapter in self.adapters.adapters.values() if self.adapters else ():
+            if adapter.address[:-2] == address[:-2] and not adapter.virtual_function:
+                names += [adapter.name, adapter.address, *(port.name for port in adapter.ports)]
+        return names
+
+    def label(self, address: str) -> str:
+        """`GPU3` or `mlx5_3` if known, or else what it is and where."""
+        if len(names := self.names(address)) > 1:
+            return names[1]
+        function = self.tree.functions.get(address)
+        return f"the {_NOUNS.get(function.role if function else 'gpu', 'bridge')} at {address}"
+
+    def labels(self, functions: list[Function]) -> str:
+        labels = [self.label(each.address) for each in functions]
+        labels[4:] = [f"{len(labels) - 4} more"] if len(labels) > 4 else []
+        return " and ".join(filter(None, (", ".join(labels[:-1]), labels[-1])))
+
+    def gaps(self) -> Iterator[Finding]:
+        """A bus that was sought and not seen, which nvidia-smi's account does not make up for."""
+        if self.no_tree and not self.no_tree.not_asked:
+            yield unknown(self.no_tree)
+
+
+@derives
+def pcie_view(
+    tree: PciTree | Unseen, gpus: Gpus | Unseen, adapters: Adapters | None, platform: Platform | None
+) -> PcieView:
+    if isinstance(tree, Unseen) and isinstance(gpus, Unseen):
+        raise gpus if tree.not_asked and not gpus.not_asked else tree
+    bus = PciTree({}, whole=False, saved=tree.not_asked) if isinstance(tree, Unseen) else tree
+    devices = () if isinstance(gpus, Unseen) else gpus.devices
+    if platform:
+        virtual, grace = platform.virtual, platform.grace
+    else:
+        virtual = bus.emulated or any(gpu.virtualisation in _GUEST_MODES for gpu in devices)
+        grace = bus.grace
+    return PcieView(
+        bus,
+        {gpu.address: gpu for gpu in devices},
+        adapters,
+        virtual,
+        grace or any(model in gpu.name for gpu in devices[:1] for model in _GRACE_GPUS),
+        tree if isinstance(tree, Unseen) else None,
+        gpus if isinstance(gpus, Unseen) else None,
+    )
+
+
+def disagreements(nodes: Mapping[str, tuple[tuple[K, V], ...]]) -> Iterator[tuple[K, Consensus[V]]]:
+    """Each place on the bus whose value is not the same on all the nodes that have it."""
+    if len(set(nodes.values())) < 2:
+        return
+    by_place: dict[K, dict[str, V]] = {}
+    for node, pairs in nodes.items():
+        for place, value in pairs:
+            by_place.setdefault(place, {})[node] = value
+    for place, values in by_place.items():
+        if len(set(values.values())) > 1:
+            yield place, consensus(values)

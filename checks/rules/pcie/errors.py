@@ -1,0 +1,192 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from railcheck.checks.facts.gpu.smi import Gpus
+from railcheck.checks.facts.pcie.aer import Aer
+from railcheck.checks.facts.presence import no_gpus_or_rdma
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.fact import Samples, Unseen
+from railcheck.checks.model.result import Status
+from railcheck.checks.rules.pcie.context import PcieView
+from railcheck.checks.topology.pci import Function
+
+# The other bits are latched in the ordinary course of probing and resetting devices.
+GRAVE_BITS = frozenset({"DLP", "TLP", "FCP", "RxOF", "MalfTLP", "ECRC"})
+
+CORRECTABLE, NONFATAL, FATAL = "correctable errors", "uncorrectable errors", "fatal errors"
+REPLAYS, RETRAININGS = "replays", "replay rollovers"
+
+
+@dataclass(frozen=True)
+class _Counter:
+    """A counter that is not zero."""
+
+    address: str
+    kind: str
+    count: int
+    earlier: list[tuple[int, float]]
+    """Each earlier value since it was last reset, with its age in seconds."""
+    in_previous_run: bool
+    evidence: list[str]
+
+
+@dataclass(frozen=True)
+class _Limits:
+    warn_per_min: float
+    fail_per_min: float
+    least_growth: float
+    unknown_age_count: float
+
+
+@check(
+    "pcie.errors",
+    severity=FAIL,
+    fix="Reseat the card with its riser and cables. If the errors go on, swap it with a neighbour to tell "
+    "the card from the slot, and replace the one that they follow.",
+    drain=True,
+    follows=("pcie.link", "gpu.count"),
+    unless=no_gpus_or_rdma,
+)
+def errors(
+    view: PcieView,
+    aer: Samples[Aer] | Unseen,
+    gpus: Samples[Gpus] | None,
+    *,
+    warn_per_min: float = 60,
+    fail_per_min: float = 6000,
+    least_growth_count: float = 10,
+    unknown_age_count: float = 10_000,
+) -> Iterator[Finding]:
+    """No PCIe link on the way from a GPU or an RDMA adapter to the CPU is collecting errors.
+
+    The kernel's AER counters and each GPU's replay counters are read twice, and compared with the previous
+    run. Correctable errors and replays warn or fail by their rate; an old count that does not grow passes,
+    and a large one that was read only once warns. A new uncorrectable error fails. A fatal error of unknown
+    age warns, as does a link or packet error latched in lspci's UESta. A port's errors are reported on the
+    device that is plugged into it.
+    """
+    if isinstance(aer, Unseen) and not aer.not_asked:
+        yield unknown(aer)
+    yield from view.gaps()
+    owners = _owners(view)
+    limits = _Limits(warn_per_min, fail_per_min, least_growth_count, unknown_age_count)
+    counted = [] if isinstance(aer, Unseen) else [each for each in aer[-1].value.counts if each in owners]
+    counters = [
+        *([] if isinstance(aer, Unseen) else _aer_counters(aer)),
+        *(_replay_counters(gpus) if gpus else []),
+    ]
+    for counter in counters:
+        if counter.address in owners and (verdict := _judge(counter, limits)):
+            yield _finding(view, owners, counter.address, *verdict, counter.count, counter.evidence)
+    on_bus = [view.tree.functions[each] for each in owners if each in view.tree.functions]
+    for each in on_bus:
+        if each.responding and (bits := _grave_bits(each)):
+            words = f"has an uncorrectable error of unknown age latched ({bits})"
+            yield _finding(view, owners, each.address, WARN, words, bits, each.evidence("UESta"))
+    seen = {
+        "AER counters": len(counted),
+        "replay counters": sum(gpu.replays is not None for gpu in view.gpus.values()),
+        "status registers": sum(each.uncorrectable_errors is not None for each in on_bus),
+    }
+    if any(seen.values()):
+        sources = ", ".join(f"{count} {name}" for name, count in seen.items() if count)
+        yield passed(f"no sign of a failing link in {sources}", seen)
+    elif view.virtual or view.tree.saved or not owners:
+        yield skipped("no PCIe error counter of a GPU or an RDMA adapter is shown here")
+    else:
+        yield unknown("the kernel keeps no AER counters here, and no error register was shown")
+
+
+def _grave_bits(function: Function) -> str:
+    return " ".join(bit for bit in function.uncorrectable_errors or () if bit in GRAVE_BITS)
+
+
+def _owners(view: PcieView) -> dict[str, tuple[str, list[Function]]]:
+    """For both ends of each link: the address of its lower end, and the devices that depend on it."""
+    owners: dict[str, tuple[str, list[Function]]] = {}
+    cards: dict[str, Function] = {}
+    for device in (*view.tree.gpus, *view.tree.nics):
+        if (first := cards.setdefault(device.card, device)) is not device:
+            owners[device.address] = owners[first.address]
+            continue
+        for lower, upper in view.tree.hops(device.address):
+            owner = owners.setdefault(lower.address, (lower.address, []))
+            owner[1].append(device)
+            if upper:
+                owners.setdefault(upper.address, owner)
+    return {address: (address, []) for address in view.gpus} | owners
+
+
+def _aer_counters(reads: Samples[Aer]) -> Iterator[_Counter]:
+    *before, last = reads
+    before = [each for each in before if each.value.boot_id == last.value.boot_id]
+    for address, counts in last.value.counts.items():
+        if not (counts.correctable or counts.nonfatal or counts.fatal):
+            continue
+        known = [(each, each.value.counts[address]) for each in before if address in each.value.counts]
+        lines = [*(old.line for _, old in known), counts.line]
+        old_news = any(each.previous_run for each, _ in known)
+        for kind, name in ((CORRECTABLE, "correctable"), (NONFATAL, "nonfatal"), (FATAL, "fatal")):
+            if count := getattr(counts, name):
+                earlier = [(getattr(old, name), last.at - each.at) for each, old in known]
+                yield _Counter(address, kind, count, earlier, old_news, lines)
+
+
+def _replay_counters(reads: Samples[Gpus]) -> Iterator[_Counter]:
+    *before, last = reads
+    for gpu in last.value.devices:
+        for kind, name in ((REPLAYS, "replays"), (RETRAININGS, "replay_rollovers")):
+            if count := getattr(gpu, name):
+                known = [(each, old) for each in before if (old := each.value.at(gpu.address))]
+                known = [
+                    (x, old) for x, old in known if old.uuid == gpu.uuid and getattr(old, name) is not None
+                ]
+                earlier = [(getattr(old, name), last.at - each.at) for each, old in known]
+                old_news = any(each.previous_run for each, _ in known)
+                yield _Counter(gpu.address, kind, count, earlier, old_news, gpu.evidence(name))
+
+
+def _judge(counter: _Counter, limits: _Limits) -> tuple[Status, str] | None:
+    kind, count = counter.kind, counter.count
+    # A smaller count than before means a reset, after which the earlier value says nothing.
+    growths = [(count - old, age_s) for old, age_s in counter.earlier if old <= count and age_s > 0]
+    if kind in (NONFATAL, FATAL):
+        growth, age_s = max(growths, default=(0, 0.0))
+        if growth:
+            return FAIL, f"had {growth} {kind} in {_span(age_s)}"
+        known_old = counter.in_previous_run and len(growths) == len(counter.earlier)
+        return (WARN, f"has had {count} {kind} since boot") if kind == FATAL and not known_old else None
+    if not growths:
+        large = count >= limits.unknown_age_count
+        return (WARN, f"has counted {count} {kind} of unknown age") if large else None
+    rates = [
+        (60 * growth / age_s, growth, age_s) for growth, age_s in growths if growth >= limits.least_growth
+    ]
+    per_min, growth, age_s = max(rates, default=(0.0, 0, 0.0))
+    # Each rollover retrains the link, which stalls all traffic on it.
+    if growth and (per_min >= min(limits.warn_per_min, limits.fail_per_min) or kind == RETRAININGS):
+        return FAIL if per_min >= limits.fail_per_min else WARN, f"had {growth} {kind} in {_span(age_s)}"
+    return None
+
+
+def _span(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+
+
+def _finding(
+    view: PcieView,
+    owners: dict[str, tuple[str, list[Function]]],
+    address: str,
+    status: Status,
+    words: str,
+    observed: int | str,
+    evidence: list[str],
+) -> Finding:
+    lower, devices = owners[address]
+    is_uplink = any(each.address != lower for each in devices)
+    what = f"the switch above {view.labels(devices)}" if is_uplink else view.label(lower)
+    addresses = [address, lower, *(each.address for each in devices)]
+    related = [name for each in addresses for name in view.names(each)]
+    return Finding(
+        f"the link of {what} {words}", lower, observed, "no new errors", evidence, status, related=related
+    )

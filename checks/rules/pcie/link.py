@@ -1,0 +1,230 @@
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from railcheck.checks.facts.pcie.function import NVIDIA
+from railcheck.checks.facts.presence import no_gpus_or_rdma
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.fact import Peers, derives
+from railcheck.checks.model.result import Status
+from railcheck.checks.rules.pcie.context import PcieView, disagreements
+from railcheck.checks.rules.pcie.trained import RESTING_GENERATION, Trained, TrainedLinks
+from railcheck.checks.topology.pci import Link, one_per_card
+from railcheck.inventory.contracts.pcie import PcieContract
+from railcheck.inventory.profile import Profile
+
+SLOT_FIX = (
+    "Check the slot's speed and bifurcation in the BIOS, and that the card is in the slot meant for it."
+)
+WORKING_PSTATES = ("P0", "P1", "P2", "")
+OFTEN_FITTED_AT_X8 = ("Tesla T4",)
+
+Verdict = tuple[Status, str]
+
+
+@check(
+    "pcie.link",
+    severity=FAIL,
+    fix="Power the node off and on. If the link trains low again, reseat the card with its riser and cables, "
+    "then swap it with a neighbour to tell the card from the slot.",
+    drain=True,
+    follows=("gpu.count",),
+    unless=no_gpus_or_rdma,
+)
+def link(
+    view: PcieView, trained: TrainedLinks, want: Profile, *, loaded_percent: float = 10
+) -> Iterator[Finding]:
+    """Every PCIe link from a GPU or an RDMA adapter to the CPU runs as wide and as fast as both ends can.
+
+    Links are read from lspci, or without root from sysfs, and from `nvidia-smi -q`. A link below what
+    both its ends can do fails, as does a GPU's link below `pcie.generation` or `pcie.width` in the profile.
+    An idle GPU lowers its speed, which is normal, and a few lower their width too: a narrow link fails under
+    load or beside idle siblings at full width, and otherwise warns. Where the slot cannot be seen, as in a
+    virtual machine, a low link fails only beside a better one of the same model. A slot that can do less
+    than the same slot on the node's peers warns. A GPU's link on Grace carries no data and is not judged.
+    """
+    yield from view.gaps()
+    for each in one_per_card([*view.tree.gpus, *view.tree.nics]):
+        if not each.responding:
+            message = f"{view.label(each.address)} does not answer on the PCI bus: its link is down"
+            evidence, names = each.evidence("!!!"), view.names(each.address)
+            yield Finding(message, each.address, "no link", "a trained link", evidence, related=names)
+    if unread := [
+        each for each in trained.unread if each.responding and (view.tree.saved or not view.virtual)
+    ]:
+        cause = "" if unread[0].capabilities_visible else f": {view.tree.hidden}"
+        yield unknown(f"the link of {view.labels(unread)} was not shown{cause}")
+    judge = _Judge(view, trained.links, want.pcie, loaded_percent)
+    for one in trained.links:
+        yield from judge.findings(one)
+    yield from _load_unseen(view, trained.links)
+    if not trained.links:
+        yield skipped("no link of a GPU or an RDMA adapter is shown here")
+        return
+    seen = Counter(f"{each.now}{' (idle GPU)' * _rests(each)}" for each in trained.links)
+    yield passed(f"{len(trained.links)} links are as wide and as fast as they should be", dict(seen))
+
+
+def _rests(link: Trained) -> bool:
+    return link.may_rest and link.now.generation < link.best.generation
+
+
+def _load_unseen(view: PcieView, links: list[Trained]) -> Iterator[Finding]:
+    if view.no_driver is None or view.no_driver.not_asked:
+        return
+    resting = [each.hop.lower for each in links if each.hop and _rests(each)]
+    if any(each.vendor == NVIDIA and each.driver in ("", "nvidia") for each in resting):
+        yield unknown(f"GPU links are slow, and nothing says whether the GPUs are idle: {view.no_driver}")
+
+
+@dataclass(frozen=True)
+class _Judge:
+    view: PcieView
+    links: list[Trained]
+    want: PcieContract
+    loaded_percent: float
+
+    def findings(self, link: Trained) -> Iterator[Finding]:
+        due = self._due(link)
+        verdicts = []
+        if link.now.width < due.width:
+            verdicts.append(self._narrow(link, due))
+        if link.now.generation < due.generation:
+            verdicts.append(self._slow(link, due))
+        if found := sorted(filter(None, verdicts), key=lambda each: each[0] is not FAIL):
+            yield self._finding(link, due, *found[0])
+        elif link.is_gpu and link.best.width < link.own.width and not self.want.width:
+            wider = [each for each in self._siblings(link) if each.best.width > link.best.width]
+            if 2 * len(wider) > len(self._siblings(link)):
+                yield self._finding(
+                    link, wider[0].best, WARN, "its slot is narrower than its siblings' slots"
+                )
+
+    def _due(self, link: Trained) -> Link:
+        best = link.best
+        if not link.is_gpu:
+            return best
+        return Link(self.want.generation or best.generation, self.want.width or best.width)
+
+    def _narrow(self, link: Trained, due: Link) -> Verdict | None:
+        if link.best.width < due.width:
+            return FAIL, "the card and its slot can do no more"
+        wider = [each for each in self._siblings(link) if each.now.width > link.now.width]
+        promised = link.is_gpu and self.want.width
+        if link.port and not link.may_rest:
+            return FAIL, ""
+        if any(self._comparable(link, each) for each in wider):
+            return FAIL, "its siblings run wider"
+        if (
+            not (link.port or promised)
+            and link.now.width == 8
+            and any(x in link.model for x in OFTEN_FITTED_AT_X8)
+        ):
+            return None
+        if self._loaded(link) and (promised or not self.view.virtual):
+            return FAIL, "it is under load"
+        if link.may_rest and not self._loaded(link):
+            return WARN, "it may be idle, so look again under load"
+        return WARN, "its slot was not seen, and may be that narrow"
+
+    def _slow(self, link: Trained, due: Link) -> Verdict | None:
+        if RESTING_GENERATION < link.best.generation < due.generation:
+            return FAIL, "the card and its slot can do no more"
+        faster = any(each.now.generation > link.now.generation for each in self._siblings(link))
+        if link.may_rest and not self._loaded(link):
+            awake = link.gpu is None or link.gpu.pstate in WORKING_PSTATES
+            if awake and link.now.generation > RESTING_GENERATION and (link.port or faster):
+                return WARN, "an idle link rests lower than this, so look again under load"
+            return None
+        reason = "it is under load" if link.may_rest else ""
+        if link.port or (link.is_gpu and (self.want.generation or not self.view.virtual)):
+            return FAIL, reason
+        if faster:
+            return FAIL, "its siblings run faster"
+        if self.view.virtual and link.now.generation > RESTING_GENERATION:
+            return None  # A host of an older generation than its cards is ordinary.
+        return WARN, "its slot was not seen, and may be that slow"
+
+    def _siblings(self, link: Trained) -> list[Trained]:
+        kind = (link.model, link.own.width)
+        return [each for each in self.links if each is not link and (each.model, each.own.width) == kind]
+
+    def _loaded(self, link: Trained) -> bool:
+        """Utilisation lags, so a GPU that has already gone to sleep is not believed."""
+        gpu = link.gpu
+        if gpu is None or not gpu.busy or gpu.pstate not in WORKING_PSTATES:
+            return False
+        return gpu.utilisation_percent is None or gpu.utilisation_percent >= self.loaded_percent
+
+    def _comparable(self, link: Trained, sibling: Trained) -> bool:
+        """Whether power saving is ruled out as the reason why the sibling is wider."""
+        if not link.may_rest or self._loaded(link):
+            return True
+        if sibling.gpu:
+            return not self._loaded(sibling)
+        return link.now.generation > RESTING_GENERATION or sibling.now.generation <= RESTING_GENERATION
+
+    def _finding(self, link: Trained, due: Link, status: Status, reason: str) -> Finding:
+        view = self.view
+        what = f"the switch above {view.labels(link.behind)}" if link.behind else view.label(link.address)
+        slot = f" in slot {link.hop.lower.slot}" if link.hop and link.hop.lower.slot else ""
+        now, wanted = str(link.now), str(due)
+        if link.may_rest and not self._loaded(link) and link.now.width < due.width:
+            now, wanted = f"x{link.now.width}", f"x{due.width}"
+        addresses = [link.address, *(each.address for each in link.behind)]
+        return Finding(
+            f"the link of {what}{slot} runs at {now} instead of {wanted}{'; ' * bool(reason)}{reason}",
+            link.address,
+            str(link.now),
+            str(due),
+            link.evidence(),
+            status,
+            related=[name for address in addresses for name in view.names(address)],
+            fix=SLOT_FIX if link.best.limited_by(due) != due else None,
+            drain=self._is_certain(link) and self._carries_jobs(link),
+        )
+
+    def _is_certain(self, link: Trained) -> bool:
+        return bool(link.port or (link.is_gpu and self.want.width))
+
+    def _carries_jobs(self, link: Trained) -> bool:
+        """An adapter of a slower model than the node's best is there for storage or management."""
+        devices = link.behind or ([link.hop.lower] if link.hop else [])
+        if link.is_gpu or any(each.role == "gpu" for each in devices):
+            return True
+        speeds = {x.address: x.link_capability.gbyte_s for x in self.view.tree.nics if x.link_capability}
+        return any(speeds.get(each.address) == max(speeds.values(), default=0) for each in devices)
+
+
+@dataclass(frozen=True)
+class SlotLimits:
+    """For each link, by its address and model: the generation and width that both ends can do."""
+
+    limits: tuple[tuple[tuple[str, str], Link], ...]
+
+
+@derives
+def slot_limits(trained: TrainedLinks) -> SlotLimits:
+    # Some GPUs also lower the speed that they advertise while idle.
+    steady = (
+        x for x in trained.links if x.port and not (x.may_rest and x.best.generation <= RESTING_GENERATION)
+    )
+    return SlotLimits(tuple(((each.address, each.model), each.best) for each in steady))
+
+
+@link.also
+def against_peers(peers: Peers[SlotLimits]) -> Iterator[Finding]:
+    for (address, model), view in disagreements({node: each.limits for node, each in peers.seen.items()}):
+        due = view.usual or max(view.camps, key=lambda each: each.gbyte_s)
+        for limit, nodes in view.camps.items():
+            for node in nodes if limit.gbyte_s < due.gbyte_s else ():
+                yield Finding(
+                    f"the link of {model} can do only {limit}, where the same slot on its peers can do {due}",
+                    address,
+                    str(limit),
+                    str(due),
+                    [f"{address} can do {due} on {len(view.camps[due])} of {len(peers.seen)} nodes"],
+                    WARN,
+                    node,
+                    fix=SLOT_FIX,
+                )
