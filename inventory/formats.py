@@ -15,12 +15,13 @@ from railcheck.inventory.yamltree import MAX_YAML_BYTES, Document, parse_yaml
 
 _YAML_KEY = re.compile(r"""\{|%YAML|--- +\S|["']?[\w.-]+["']? *:(\s|$)""")
 _ANSIBLE_HOST = re.compile(r"\S*\[\w*:\w+(:\d+)?\]|\S+\s+(ansible|railcheck)_\w+=")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _LINES_LOOKED_AT = 3
 
 
 def read_inventory(path: Path) -> Document:
     """A file of any format, as a document in railcheck's own."""
-    text = read_text(path, MAX_YAML_BYTES)
+    text = _COLOUR.sub("", read_text(path, MAX_YAML_BYTES))
     if text.startswith(("#!", "$ANSIBLE_VAULT")):
         cause = "is a program or is encrypted; give railcheck the output of `ansible-inventory --list`"
         raise InputError(cause, path)

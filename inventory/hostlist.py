@@ -24,7 +24,7 @@ _PROMPT = re.compile(
     r"(\(\S+\) )?(\[\S+@\S+ [^\]]*\][$#]|\S+@[^\s:]+:[~/]\S*[$#>]|\S+@\S+ \S+ ?[%$]|PS [^>]*>|[$%>])(\s|$)"
 )
 _DECORATION = re.compile(r"[-=+| ]*|```\w*|sep=.")
-_ENTRY = re.compile(r"(?:\[[^\[\]]*\]|[^\s,;\"'])+")
+_ENTRY = re.compile(r"(?:\[[^\[\]]*\]|[^\s,;\"'\[]+|\[){1,600}")
 _IPV4 = re.compile(r"[0-9]+(\.[0-9]+){3}")
 _MAX_LINE_CHARS = 2**20
 _MAX_ROWS_ABOVE_HEADER = 5
@@ -80,8 +80,8 @@ def _rows(text: str, path: Path) -> Iterator[tuple[int, Row]]:
     for at, (_, line) in enumerate(head):
         separator = next((each for each in "\t;,|" if each in line), None)
         columns = _columns(_cells(line, separator))
-        # A title above the header is passed over, but never what could be hosts.
-        if columns and all(_is_title(above) for _, above in head[:at]):
+        # One known word could be a host's name, so it is a header only under nothing but titles.
+        if len(columns) > 1 or (columns and all(_is_title(above) for _, above in head[:at])):
             head = head[at + 1 :]
             columns = columns if len(_cells(line, separator)) > 1 else {}
             break
@@ -99,7 +99,9 @@ def _lines(text: str, path: Path) -> Iterator[tuple[int, str]]:
     for number, whole in enumerate(text.split("\n"), 1):
         if len(whole) > _MAX_LINE_CHARS:
             raise InputError(f"longer than the limit of {_MAX_LINE_CHARS:,} characters a line", path, number)
-        line = re.sub(r"^ *[-*] +", "", whole.partition("#")[0].rstrip())
+        comment = whole.find("#")
+        kept = whole if comment < 0 or whole.count('"', 0, comment) % 2 else whole[:comment]
+        line = re.sub(r"^ *[-*] +", "", kept.rstrip())
         if line.strip(',;\t" ') and not _DECORATION.fullmatch(line) and not is_prompt(whole):
             yield number, line
 
@@ -141,6 +143,8 @@ def _columns(cells: list[str]) -> dict[str, int]:
 
 
 def _table_row(line: str, separator: str | None, columns: dict[str, int]) -> Iterator[Row]:
+    if line.count('"') % 2:
+        raise InputError("a quoted cell does not end on its line")
     cells = _cells(line, separator)
     if _columns(cells) == columns:
         return
@@ -159,7 +163,9 @@ def _entries(line: str) -> Iterator[Row]:
         # A line of /etc/hosts: the address, the name, then aliases.
         yield {"host": entries[1], "address": entries[0]}
         return
-    for entry in entries:
+    if len(entries) > 1 and _is_address(entries[1]) and not _is_address(entries[0]):
+        raise InputError("a name beside an address: add the header `host,address`, or give each a line")
+    for entry in dict.fromkeys(entries):
         if entry.isdecimal() and len(entries) > 1:
             raise InputError(
                 f"{quoted(entry)} is a number, not a host; a table needs a header such as `host`"

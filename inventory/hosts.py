@@ -18,7 +18,7 @@ MAX_NAME_CHARS = 253
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _IPV6 = re.compile(r"[0-9A-Fa-f:.]+(%[A-Za-z0-9_.-]+)?")
-_TOKEN = re.compile(r"[!&^]|(?:\[[^\[\]]*\]|[^\s,;!&^\[\]])+|[\[\]]")
+_TOKEN = re.compile(r"[!&^]|(?:\[[^\[\]]*\]|[^\s,;!&^\[\]]+){1,600}|[\[\]]")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _SPAN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?:/([1-9][0-9]{0,8}))?)?")
 _FOLDABLE = re.compile(r"(?!0x)[A-Za-z0-9_][A-Za-z0-9_./-]{0,252}")
@@ -49,6 +49,8 @@ def is_ipv6(text: str) -> bool:
 
 def expand(pattern: str, groups: Mapping[str, Collection[str]] | None = None) -> list[str]:
     """The names in a range, as written, each once. `!`, `&` and `^` work as in clush."""
+    if _NAME.fullmatch(pattern):
+        return [check_name(pattern)]
     count(pattern)
     names: dict[str, None] = {}
     mentions = 0
@@ -63,6 +65,8 @@ def expand(pattern: str, groups: Mapping[str, Collection[str]] | None = None) ->
 
 def count(pattern: str) -> int:
     """How many names a range mentions. It checks the range without expanding it."""
+    if len(pattern) <= MAX_NAME_CHARS and _NAME.fullmatch(pattern):
+        return 1
     total = 0
     for _, term in _terms(pattern):
         size = 1 if term[0] == "@" else prod(sum(len(run) for run, _ in each) for each in _parse(term)[1])
@@ -116,6 +120,8 @@ def _parse(term: str) -> tuple[list[str], list[_Spans]]:
         return [check_name(term)], []
     if term[0] == "[" and term[-1] == "]" and is_ipv6(term[1:-1]):
         return [term[1:-1]], []
+    if term.count("[") > MAX_NAME_CHARS:
+        check_name(term)
     parts = _BRACKETS.split(term)
     texts, axes = parts[::2], [[_span(each, term) for each in part.split(",")] for part in parts[1::2]]
     widest = [max((f"{run[-1]:0{width}}" for run, width in spans), key=len) for spans in axes]
@@ -164,10 +170,16 @@ def _fold_axis(rows: list[tuple[str, ...]], axis: int) -> list[tuple[str, ...]]:
     alike: dict[tuple[str, ...], list[str]] = {}
     for row in rows:
         alike.setdefault(row[:axis] + row[axis + 1 :], []).append(row[axis])
-    return [
-        (*rest[:axis], f"[{RangeSet.fromlist(numbers)}]" if len(numbers) > 1 else numbers[0], *rest[axis:])
-        for rest, numbers in alike.items()
-    ]
+    return [(*rest[:axis], _bracketed(numbers), *rest[axis:]) for rest, numbers in alike.items()]
+
+
+def _bracketed(numbers: list[str]) -> str:
+    if len(numbers) == 1:
+        return numbers[0]
+    folded = RangeSet()
+    for number in numbers:
+        folded.add(number)
+    return f"[{folded}]"
 
 
 def _natural(text: str) -> tuple[str, str]:

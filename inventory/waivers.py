@@ -1,5 +1,6 @@
 """Accepted findings."""
 
+import re
 from datetime import date
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -31,10 +32,11 @@ class Waiver(Section):
 
     @field_validator("expires", mode="before")
     @classmethod
-    def _no_timestamp(cls, value: Any) -> Any:
+    def _year_first(cls, value: Any) -> Any:
         if isinstance(value, int | float):
             raise ValueError(f"expected a date as YYYY-MM-DD, found {value}")
-        return value
+        match = isinstance(value, str) and re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", value)
+        return "{}-{:0>2}-{:0>2}".format(*match.groups()) if match else value
 
     @field_validator("hosts", "component", mode="before")
     @classmethod

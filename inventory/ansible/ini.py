@@ -72,10 +72,16 @@ def _variable_line(tree: Tree, group: str, line: str, number: int) -> None:
     key, equals, value = line.partition("=")
     if not equals:
         raise InputError("expected key=value", tree.path, number)
-    tree.group(group).variables |= kept({key.strip(): _unquoted(value.strip())})
+    tree.group(group).variables |= kept({key.strip(): _unquoted(_uncommented(value))})
+
+
+def _uncommented(value: str) -> str:
+    return (value if "'" in value or '"' in value else value.partition(" #")[0]).strip()
 
 
 def _unquoted(value: str) -> str:
+    if len(value) > _MAX_QUOTED_LINE_CHARS:
+        return value
     if literal := re.fullmatch(r"""(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([0-9]+))\s*(?:#.*)?""", value):
         return re.sub(r"""\\(["'\\])""", r"\1", literal[1] or literal[2] or literal[3] or "")
     return value

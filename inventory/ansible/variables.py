@@ -32,7 +32,8 @@ _OWN_NAME = re.compile(r"\{\{ *inventory_hostname(_short)? *\}\}")
 
 
 def kept(variables: Mapping[str, Any]) -> Variables:
-    return {key: "" if value is None else str(value) for key, value in variables.items() if key in _KEPT}
+    wanted = ((key.lower(), value) for key, value in variables.items() if key.lower() in _KEPT)
+    return {key: "" if value is None else str(value) for key, value in wanted}
 
 
 def connection(name: str, variables: Variables, path: Path, line: int | None) -> Listed:

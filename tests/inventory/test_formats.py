@@ -77,6 +77,8 @@ storage:
         "hosts:\n  - g1\n  - g2\n  - g3",
         "| host | rack |\n|---|---|\n| g[1-3] | 1 |",
         "g[1:3]",
+        "\x1b[32mg1\x1b[0m\ng[2-3]",
+        'Q3,,\nnotes,host,group\n"case #1",g[1-3],a',
         "Hosts\ng1 g2,g3",
     ],
 )
@@ -107,6 +109,8 @@ def test_table_columns(load):
         ("a\nb:70000", ":2: "),
         ("a:1\na:2", ":2: a is on line 1"),
         ("a,8\nb,8", ":1: '8' is a number"),
+        ("a,10.0.0.1", ":1: a name beside an address"),
+        ('host,notes\na,"one\ntwo,three"', ":2: a quoted cell does not end"),
         ("# none", "lists no hosts"),
         ("#!/bin/sh\necho", "is a program"),
         ("[a:children]\nbb\n[b]\nx", ":2: no group is named 'bb'; did you mean 'b'?"),
@@ -138,6 +142,10 @@ def test_jump_hosts(load, arguments):
     assert (
         load(f"[a]\nx\n[a:vars]\nansible_ssh_common_args='{arguments}'").node("x").ssh.proxy_jump == "me@b:22"
     )
+
+
+def test_ansible_variables_as_people_type_them(load):
+    assert load("[a]\nx\n[a:vars]\nAnsible_User=ops  # checked").node("x").ssh.user == "ops"
 
 
 def members(listing, group):

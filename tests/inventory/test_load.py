@@ -127,6 +127,10 @@ def test_mistakes(refusal, old, new, message):
     assert message in refusal(SITE.replace(old, new))
 
 
+def test_a_date_that_starts_with_its_year_has_one_reading(load):
+    assert load(SITE.replace("2020-01-31", "2020/1/2")).waivers[0].expires == date(2020, 1, 2)
+
+
 def test_what_a_waiver_covers():
     waiver = Waiver(check="pcie.*", hosts="g[1-2]", component="0000:9A:00.0", reason="x", expires=date.max)
     assert waiver.covers("pcie.link", "g1", "0000:9a:00.0")
