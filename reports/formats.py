@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 # Each value is a module beside this one with `render(results) -> str`.
 FORMATS = {
+    "html": "html",
     "md": "markdown",
     "json": "json_document",
 }

@@ -10,7 +10,7 @@ from railcheck.audit.workflows.parallel import map_in_order
 from railcheck.audit.workflows.progress import Progress, silent
 from railcheck.checks.engine.judge import Judge, NodeOutcome
 from railcheck.checks.model.result import Results
-from railcheck.reports.formats import FORMATS, render
+from railcheck.reports.formats import render
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,5 @@ def judge_all(judge: Judge, progress: Progress = silent) -> Results:
 def write_run(folder: Path, results: Results) -> Run:
     save_results(folder, results)
     for name in REPORT_FILES:
-        if (format_name := name.rpartition(".")[2]) in FORMATS:
-            write_atomically(folder / name, render(results, format_name).encode())
+        write_atomically(folder / name, render(results, name.rpartition(".")[2]).encode())
     return Run(results, folder)
