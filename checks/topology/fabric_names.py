@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from railcheck.checks.model.fact import derives
+from railcheck.checks.facts.fabric.host_ports import HostPort, HostPorts
+from railcheck.checks.model.fact import Fleet, derives
 from railcheck.checks.model.snapshot import Manifest
 
 _HOST_AND_DEVICE = re.compile(r"([A-Za-z0-9][\w.-]*) +([A-Za-z][\w-]*\d\w*)", re.ASCII)
@@ -23,29 +24,44 @@ class Owner(NamedTuple):
     """Whether the host is one that this run judges."""
 
 
+NOBODY = Owner(None, None, False)
+
+
 @dataclass(frozen=True)
 class Owners:
     """Tells whose an adapter is: by GUID where its node was read, otherwise by its description."""
 
-    by_guid: Mapping[int, Owner]
-    by_name: Mapping[str, str]
-    """The nodes of the run, by the name that they would put in a description."""
+    by_guid: Mapping[int, tuple[str, HostPort]]
+    by_name: Mapping[str, str | None]
+    """The nodes of the run, by the name that they would put in a description.
+
+    None where that name settles nothing: two nodes share it, or the node's GUIDs are known.
+    """
     saved: bool
     """Saved output has no list of nodes, so every host that it names is judged."""
 
     def of(self, guid: int, description: str) -> Owner:
-        if guid in self.by_guid:
-            return self.by_guid[guid]
+        if known := self.by_guid.get(guid):
+            return Owner(known[0], known[1].device, True)
         match = _HOST_AND_DEVICE.fullmatch(description.strip())
-        if not match or _short(match[1]) in _UNSET_HOSTS:
-            return Owner(None, None, False)
-        node = self.by_name.get(_short(match[1]))
-        return Owner(node or match[1], match[2], self.saved or node is not None)
+        if not match or (short := _short(match[1])) in _UNSET_HOSTS:
+            return NOBODY
+        if short not in self.by_name:
+            return Owner(match[1], match[2], self.saved)
+        node = self.by_name[short]
+        return Owner(node, match[2], True) if node else NOBODY
 
 
 @derives
-def owners(manifest: Manifest) -> Owners:
-    return Owners({}, {_short(name): name for name in manifest.nodes}, manifest.saved)
+def owners(manifest: Manifest, nodes: Fleet[HostPorts]) -> Owners:
+    by_guid = {
+        port.guid: (name, port) for name, each in nodes.seen.items() for port in each.ports if port.guid
+    }
+    known = set() if manifest.saved else {name for name, _ in by_guid.values()}
+    by_name: dict[str, str | None] = {}
+    for name in manifest.nodes:
+        by_name[_short(name)] = None if name in known or _short(name) in by_name else name
+    return Owners(by_guid, by_name, manifest.saved)
 
 
 def _short(host: str) -> str:

@@ -5,10 +5,11 @@ the same leaf, and a host's devices go to several leaves. Plans are compared onl
 the same device names, because one fabric may mix `HCA-1` with `mlx5_0`.
 """
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+from railcheck.checks.facts.rdma.adapters import natural
 
 Plan = Mapping[str, int]
 """The leaf of each port, by a name such as `mlx5_3/1`."""
@@ -32,15 +33,10 @@ class Rails:
         return len(set(self.of_leaf.values()))
 
 
-def natural(name: str) -> list[str]:
-    """A sort key that puts mlx5_2 before mlx5_10."""
-    return [part.zfill(8) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
-
-
 def rails_of(cabled: Mapping[str, Plan]) -> Rails:
     hosts = {host: frozenset(plan.items()) for host, plan in cabled.items() if len(plan) > 1}
     followers = Counter(hosts.values())
-    shared = [each for each, count in followers.items() if count > 1 and len(dict(each)) > 1]
+    shared = [each for each, count in followers.items() if count > 1]
     spread = [each for each in shared if len({leaf for _, leaf in each}) > 1]
     by_leaf: dict[int, list[frozenset[tuple[str, int]]]] = {}
     for plan in spread:

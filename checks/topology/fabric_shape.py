@@ -9,7 +9,7 @@ Graph = Mapping[int, set[int]]
 """Each switch's neighbouring switches."""
 T = TypeVar("T", int, float, str, tuple[float, str])
 
-STRAY_LINK_SHARE = 0.05
+STRAY_LINK_SHARE = 0.1
 """A few cables within a level are mistakes in a tree, not another kind of topology."""
 TORUS_SHARE = 0.75
 TORUS_DEGREES = (2, 4, 6)

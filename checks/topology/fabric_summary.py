@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from railcheck.checks.facts.rdma.adapters import natural
 from railcheck.checks.model.fact import Fleet, Unseen, derives, publishes
 from railcheck.checks.topology.fabric import Fabric, Switch, guid_text
-from railcheck.checks.topology.fabric_rails import natural
 
 MAX_BUNDLES = 4096
 

@@ -46,12 +46,13 @@ def link_states(tree: Tree, peers: Peers) -> str:
                 lines.append(
                     f'{here} {port:4d}[  ] ==(                Down/ Polling)==>             [  ] "" ( )'
                 )
-            elif (peer.width, peer.speed) != (LANES, tree.speed):
+            elif (peer.width, peer.speed, peer.active) != (LANES, tree.speed, True):
                 wider = f"Could be {LANES}X" if peer.width < LANES else ""
                 faster = f"Could be {SIGNALLING_GBPS[tree.speed]} Gbps" if peer.speed != tree.speed else ""
                 lines.append(
                     f"{here} {port:4d}[  ] ==({peer.width:2d}X {SIGNALLING_GBPS[peer.speed]:>13} Gbps "
-                    f"Active/  LinkUp)==>  0x{peer.guid:016x} {peer.lid:6d} {peer.port:4d}[  ] "
+                    f"{'Active' if peer.active else 'Initialize'}/  LinkUp)==>  "
+                    f"0x{peer.guid:016x} {peer.lid:6d} {peer.port:4d}[  ] "
                     f'"{peer.description}" ({wider} {faster})'
                 )
     return "\n".join([*lines, f"## {total} ports", ""])

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from railcheck.checks.facts.fabric.speeds import LANE_GBPS
+from railcheck.fakes.sim.areas.rdma.adapters import Ports, node_description, visible
 from railcheck.fakes.sim.cluster import Cluster
 from railcheck.fakes.sim.machine import Machine, Nic
 
@@ -21,7 +23,7 @@ class Switch:
     trunks: dict[int, tuple["Switch", int]] = field(default_factory=dict, repr=False)
     """The switch and port at the other end of each port."""
 
-    @property
+    @cached_property
     def guid(self) -> int:
         return SWITCH_GUIDS + (self.number << 6)
 
@@ -40,6 +42,7 @@ class Peer(NamedTuple):
     is_switch: bool
     width: int
     speed: str
+    active: bool = True
 
 
 class Tree:
@@ -64,6 +67,7 @@ class Tree:
         """The rail whose leaf a machine's rail is cabled to instead."""
         self.pulled: set[tuple[Switch, int]] = set()
         self.narrowed: dict[tuple[Switch, int], int] = {}
+        self._spoilt: list[Switch] = []
 
     def _switch(self, name: str) -> Switch:
         self.switches.append(Switch(name, len(self.switches) + 1))
@@ -102,14 +106,17 @@ class Tree:
         rail = self.moved.get((machine.index, rail), rail)
         return self.leaves[unit * self.cluster.design.rails + rail], place + 1
 
-    def uplink(self, machine: Machine) -> tuple[Switch, int]:
-        """An uplink near a machine, for a fault to be planted on."""
+    def spoil_uplink(self, machine: Machine) -> tuple[Switch, int]:
+        """An uplink near a machine for a fault to be planted on, on a leaf that has none yet if possible."""
         leaf, _ = self.socket(machine, machine.index % self.cluster.design.rails)
-        return leaf, self.unit + 1 + machine.index % self.uplinks
+        place = self.leaves.index(leaf)
+        leaf = min(self.leaves[place:] + self.leaves[:place], key=self._spoilt.count)
+        self._spoilt.append(leaf)
+        return leaf, self.unit + 1 + (len(self._spoilt) - 1) % self.uplinks
 
     def cabled(self) -> Iterator[tuple[Machine, Nic, Switch, int]]:
         for machine in self.cluster.machines:
-            for nic in () if machine.failure else machine.nics:
+            for nic in () if machine.failure else visible(machine) if machine.faults else machine.nics:
                 if nic.rail is not None and nic.up and nic.on_bus and nic.link_layer == "infiniband":
                     yield (machine, nic, *self.socket(machine, nic.rail))
 
@@ -117,10 +124,9 @@ class Tree:
         """Every switch port that is up."""
         peers: dict[Switch, dict[int, Peer]] = {switch: {} for switch in self.switches}
         for machine, nic, leaf, port in self.cabled():
-            speed = speed_of(nic.rate_gbps / nic.lanes)
-            peers[leaf][port] = Peer(
-                nic.guid, 1, nic.lid, f"{machine.name} {nic.name}", False, nic.lanes, speed
-            )
+            speed, description = speed_of(nic.rate_gbps / nic.lanes), node_description(machine, nic)
+            active = not machine.faults or machine.state(Ports)[nic.name].managed
+            peers[leaf][port] = Peer(nic.guid, 1, nic.lid, description, False, nic.lanes, speed, active)
         seen_as = {switch: (switch.guid, switch.lid, self.description(switch)) for switch in self.switches}
         for switch, ports in peers.items():
             for port, there in switch.trunks.items():
@@ -131,5 +137,6 @@ class Tree:
         return peers
 
 
+@cache
 def speed_of(lane_gbps: float) -> str:
     return min(LANE_GBPS, key=lambda name: abs(LANE_GBPS[name] - lane_gbps))

@@ -1,0 +1,143 @@
+"""The error counters of a subnet's ports, from `ibqueryerrors` or saved `perfquery`."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from railcheck.checks.facts.fabric.cabling import End
+from railcheck.checks.facts.fabric.query import saved_only, subnet_query
+from railcheck.checks.model.fact import Unseen, reads
+from railcheck.checks.model.snapshot import Record
+from railcheck.checks.model.usable import complaint
+
+# The site's thresholds would hide small counts, which then look like growth when they appear.
+# --skip-sl spares the subnet manager a path query for every port, and works while it is down.
+IBQUERYERRORS = subnet_query(
+    "ibqueryerrors",
+    "ibqueryerrors",
+    *("--data", "--skip-sl", "--threshold-file", "/dev/null"),
+    timeout_s=600,
+    judges_exit=True,
+    filter=r"sed -e '/ port ALL:/d' -e 's/ \[Port[A-Za-z]*Pkts[^]]*]//g' -e 's/ \[PortRcvData[^]]*]//'",
+    sampled=True,
+)
+PERFQUERY = saved_only("perfquery", "perfquery")
+
+WAIT, SENT_WORDS = "PortXmitWait", "PortXmitData"
+CEILINGS = {
+    "SymbolErrorCounter": 0xFFFF,
+    "LinkErrorRecoveryCounter": 0xFF,
+    "LinkDownedCounter": 0xFF,
+    "PortRcvErrors": 0xFFFF,
+    "PortRcvRemotePhysicalErrors": 0xFFFF,
+    "PortXmitDiscards": 0xFFFF,
+    "LocalLinkIntegrityErrors": 0xF,
+    "ExcessiveBufferOverrunErrors": 0xF,
+    WAIT: 0xFFFFFFFF,
+    SENT_WORDS: 0xFFFFFFFF,
+}
+"""The counters that are judged, and where each stops unless the port has the extended ones."""
+_OLD_NAMES = {
+    "SymbolErrors": "SymbolErrorCounter",
+    "LinkRecovers": "LinkErrorRecoveryCounter",
+    "LinkDowned": "LinkDownedCounter",
+    "RcvErrors": "PortRcvErrors",
+    "RcvRemotePhysErrors": "PortRcvRemotePhysicalErrors",
+    "XmtDiscards": "PortXmitDiscards",
+    "LinkIntegrityErrors": "LocalLinkIntegrityErrors",
+    "ExcBufOverrunErrors": "ExcessiveBufferOverrunErrors",
+    "XmtWait": WAIT,
+    "XmtData": SENT_WORDS,
+}
+_NAMES = {name: name for name in CEILINGS} | _OLD_NAMES
+
+_HEADER = re.compile(r'Errors for (0x[0-9a-fA-F]+ )?"(.*)"')
+_PORT = re.compile(r"GUID 0x([0-9a-fA-F]{1,16}) port (\d+):")
+_COUNT = re.compile(r"\[(\w+) == (\d{1,20})(\]| \()")
+_CHECKED = re.compile(r"##\s+(\d+) ports checked, (\d+) ports have errors")
+_FAILURES = re.compile(r"##\s+(\d+) PMA query failures")
+_SUPPRESSED = re.compile(r"## Suppress?ed:(.*)")
+_FAILED_ON = re.compile(r"query failed on (.{0,80}), (?:Lid|DR path)")
+_BLOCK = re.compile(r"# Port (extended )?counters: Lid (\d+) port (\d+)")
+_FIELD = re.compile(r"(\w+):\.+(\d{1,20})")
+
+
+class PortCounts(NamedTuple):
+    description: str
+    on_switch: bool
+    counts: dict[str, int]
+    """Only those above zero."""
+    saturated: tuple[str, ...]
+    lines: tuple[str, ...]
+
+
+@dataclass
+class PortCounters:
+    ports: dict[End, PortCounts] = field(default_factory=dict)
+    checked: int = 0
+    failures: int = 0
+    failed_on: list[str] = field(default_factory=list)
+    """The description of the device behind each failed query, as far as the tool gave it."""
+    gap: str | None = None
+    """Why ports with errors may be left out."""
+    by_lid: bool = False
+    """perfquery knows no GUID, so each `End` holds a LID in its place."""
+
+
+@reads(
+    IBQUERYERRORS,
+    recognise=r"^[ \t]{0,16}(?:Errors for (?:0x[0-9a-f]+ )?\".{0,99}\"\s+GUID 0x|## Suppress?ed:)",
+)
+def ibqueryerrors(record: Record) -> PortCounters:
+    if "Data Counters for " in record.stdout:
+        raise Unseen("ibqueryerrors --counters prints no error counters")
+    found = PortCounters(failed_on=_FAILED_ON.findall(record.stderr or record.stdout))
+    description, on_switch = "", False
+    for raw in record.stdout.split("\n"):
+        line = raw.strip()
+        if port := _PORT.match(line):
+            end = End(int(port[1], 16), int(port[2]))
+            found.ports[end] = _port_counts(description, on_switch, line)
+        elif header := _HEADER.match(line):
+            description, on_switch = header[2], bool(header[1])
+    checked, suppressed = _CHECKED.search(record.stdout), _SUPPRESSED.search(record.stdout)
+    found.checked = int(checked[1]) if checked else 0
+    if not found.checked and not found.ports:
+        raise Unseen(f"ibqueryerrors checked no port{complaint(record)}")
+    failures = _FAILURES.search(record.stdout)
+    found.failures = int(failures[1]) if failures else 0
+    if not checked or not suppressed or len(found.ports) < int(checked[2]):
+        found.gap = "the output of ibqueryerrors is cut short"
+    elif hidden := [name for name in suppressed[1].split() if _NAMES.get(name, WAIT) != WAIT]:
+        found.gap = f"ibqueryerrors was told to leave out {', '.join(hidden)}"
+    return found
+
+
+def _port_counts(description: str, on_switch: bool, line: str) -> PortCounts:
+    counts, saturated = {}, []
+    for printed, digits, ending in _COUNT.findall(line):
+        if name := _NAMES.get(printed):
+            counts[name] = count = int(digits)
+            # An extended error counter is followed by its value in brief; a data counter always is.
+            if count == CEILINGS[name] and (ending == "]" or name == SENT_WORDS):
+                saturated.append(name)
+    return PortCounts(description, on_switch, counts, tuple(saturated), (line,))
+
+
+@reads(PERFQUERY, recognise=r"^[ \t]{0,16}# Port (?:extended )?counters: Lid \d+ port \d+")
+def perfquery(text: str) -> PortCounters:
+    found = PortCounters(by_lid=True)
+    pieces = _BLOCK.split(text)
+    for extended, lid, port, body in zip(*(pieces[n::4] for n in range(1, 5)), strict=True):
+        fields = {_NAMES.get(m[1], m[1]): m for line in body.split("\n") if (m := _FIELD.match(line.strip()))}
+        if "VL15Dropped" not in fields:
+            found.gap = f"the error counters of LID {lid} port {port} are not all in the output"
+            continue
+        counts = {name: int(fields[name][2]) for name in CEILINGS if name in fields and int(fields[name][2])}
+        saturated = () if extended else tuple(name for name in counts if counts[name] == CEILINGS[name])
+        lines = tuple(fields[name][0] for name in counts)
+        found.ports[End(int(lid), int(port))] = PortCounts("", False, counts, saturated, lines)
+    found.checked = len(found.ports)
+    if not found.checked:
+        raise Unseen(found.gap or "perfquery lists no port")
+    return found

@@ -1,0 +1,101 @@
+"""A subnet's managers, from `sminfo` and `saquery`."""
+
+import re
+from dataclasses import dataclass
+
+from railcheck.checks.facts.fabric.query import subnet_query
+from railcheck.checks.model.fact import Unseen, reads
+from railcheck.checks.model.snapshot import Record
+from railcheck.checks.model.usable import complaint
+
+SMINFO = subnet_query("sminfo", "sminfo", timeout_s=30, judges_exit=True)
+SM_RECORDS = subnet_query("sm-records", "saquery", "SMInfoRecord", timeout_s=30, filter="sed /SM_Key/d")
+SERVICES = subnet_query(
+    "sa-services",
+    "saquery",
+    "ServiceRecord",
+    timeout_s=30,
+    judges_exit=True,
+    filter="""awk '/ServiceName/; END {print "## end"}'""",
+)
+
+MASTER, STANDBY = "master", "standby"
+STATES = {"0": "not active", "1": "discovering", "2": STANDBY, "3": MASTER}
+SHARP_SERVICE = "SHArP.AggregationManager"
+
+_SMINFO = re.compile(
+    r"sminfo: sm lid (\d+) sm guid (0x[0-9a-f]+), .{0,40} priority (\d+) state ([0-3]) SMINFO_"
+)
+_NO_ANSWER = re.compile(
+    r"sminfo: iberror: (?:\[pid \d+\] main: )?failed: (?:query|can't resolve sm port.{0,40})"
+)
+_NO_ACCESS = re.compile(r"can't open UMAD port|Failed to open|Permission denied")
+_FIELD = re.compile(r"^[ \t]{0,32}(LID|GUID|Priority|SMState)\.+(\w+)", re.MULTILINE)
+_RECORD = "SMInfoRecord dump:"
+
+
+@dataclass(frozen=True)
+class Manager:
+    lid: int
+    guid: int
+    priority: int
+    state: str
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SmAnswer:
+    """What came back from the LID that the local port takes for the master's."""
+
+    manager: Manager | None
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Managers:
+    """Every manager that the master knows of, itself included."""
+
+    managers: tuple[Manager, ...]
+
+
+@dataclass(frozen=True)
+class Services:
+    lines: tuple[str, ...]
+
+
+@reads(SMINFO, recognise=r"^[ \t]{0,16}sminfo: (?:sm lid \d+ sm guid|iberror:)")
+def sminfo(record: Record) -> SmAnswer:
+    text = f"{record.stdout}\n{record.stderr}"
+    if match := _SMINFO.search(text):
+        lines = (text[match.start() :].partition("\n")[0],)
+        return SmAnswer(
+            Manager(int(match[1]), int(match[2], 16), int(match[3]), STATES[match[4]], lines), lines
+        )
+    if (silence := _NO_ANSWER.search(text)) and not _NO_ACCESS.search(text):
+        return SmAnswer(None, (silence[0],))
+    raise Unseen(f"sminfo could not ask{complaint(record)}")
+
+
+@reads(SM_RECORDS, recognise=rf"^[ \t]{{0,16}}{_RECORD}")
+def sm_records(text: str) -> Managers:
+    managers = []
+    for block in text.split(_RECORD)[1:]:
+        found = {match[1]: match for match in reversed(list(_FIELD.finditer(block)))}
+        if len(found) < 4 or found["SMState"][2] not in STATES:
+            raise Unseen("a record of saquery is cut short")
+        lid, guid, priority, state = (found[name] for name in ("LID", "GUID", "Priority", "SMState"))
+        lines = (guid[0].strip(), state[0].strip())
+        managers.append(Manager(int(lid[2]), int(guid[2], 16), int(priority[2]), STATES[state[2]], lines))
+    if not managers:
+        raise Unseen("saquery lists no subnet manager")
+    return Managers(tuple(managers))
+
+
+@reads(SERVICES, recognise=r"^[ \t]{0,16}ServiceRecord dump:")
+def services(record: Record) -> Services:
+    if record.exit:
+        raise Unseen(f"saquery exited with {record.exit}{complaint(record)}")
+    lines = tuple(line.strip() for line in record.stdout.split("\n") if "ServiceName" in line)
+    if "## end" not in record.stdout and not (record.origin and lines):
+        raise Unseen("the output of saquery is cut short or unrecognised")
+    return Services(lines)

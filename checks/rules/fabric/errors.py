@@ -1,0 +1,186 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from railcheck.checks.facts.fabric.cabling import End
+from railcheck.checks.facts.fabric.counters import PortCounters
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, unknown
+from railcheck.checks.model.fact import Samples
+from railcheck.checks.rules.fabric.places import Place, Places, Side
+from railcheck.checks.rules.rates import CONVINCING_EVENTS, Growth, duration, growths, window_s
+from railcheck.checks.topology.fabric_names import is_aggregation_node
+
+LINK_DOWNS, DISCARDS, RELAYED = "LinkDownedCounter", "PortXmitDiscards", "PortRcvRemotePhysicalErrors"
+CLEAR_FIX = (
+    "Note the counts, clear them with `perfquery -R LID PORT` if no other monitor relies on them, and audit "
+    "again: only a count that grows is a fault."
+)
+DISCARD_FIX = (
+    "Discards come from congestion, a link that was down, or a stalled receiver, rather than from this "
+    "cable: see fabric.congestion and the device at the other end."
+)
+RELAYED_FIX = (
+    "The packets arrived already marked as bad: look for the link before this one with receive errors."
+)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    counter: str
+    side: Side
+    text: str
+    growth: Growth
+    limit_per_hour: float
+    fails: bool
+    is_live: bool
+    """It grew too fast between the two readings of this run."""
+    lines: tuple[str, ...]
+
+
+@check(
+    "fabric.errors",
+    severity=FAIL,
+    follows=("fabric.sm", "rdma.port", "rdma.cable"),
+    fix="Reseat the cable and clean its connectors at both ends. If the errors go on, replace it, then try "
+    "another switch port.",
+)
+def errors(
+    reads: Samples[PortCounters],
+    places: Places,
+    *,
+    symbol_errors_per_hour: float = 120,
+    receive_errors_per_hour: float = 10,
+    link_recoveries_per_hour: float = 1,
+    link_downs_per_hour: float = 1,
+    discards_per_hour: float = 100,
+) -> Iterator[Finding]:
+    """No cable's error counters are growing.
+
+    Reads `ibqueryerrors` twice for each subnet, compares with the previous run as well, and never clears
+    a counter. Saved `ibqueryerrors` and `perfquery` are one reading. The errors of both ends of a cable
+    make one finding that names both.
+
+    It fails when symbol, receive or integrity errors, recoveries or link-downs grow faster than their
+    limits by ten or more, and drains the host if they grew during this run. It warns for fewer, for errors
+    since the previous run on a link that also went down (as in a reboot), for discards, for a saturated
+    counter, for a high count that was read only once, and for any fault on a host outside the run. An
+    old count that does not grow is no fault.
+    """
+    limits = {
+        "SymbolErrorCounter": symbol_errors_per_hour,
+        "PortRcvErrors": receive_errors_per_hour,
+        "LocalLinkIntegrityErrors": link_recoveries_per_hour,
+        "ExcessiveBufferOverrunErrors": link_recoveries_per_hour,
+        "LinkErrorRecoveryCounter": link_recoveries_per_hour,
+        LINK_DOWNS: link_downs_per_hour,
+        DISCARDS: discards_per_hour,
+        RELAYED: discards_per_hour,
+    }
+    latest = reads[-1].value
+    by_place = _symptoms(reads, limits, places)
+    has_source = any(each.fails for symptoms in by_place.values() for each in symptoms)
+    for place, symptoms in by_place.items():
+        # A bad link marks its packets, and every later hop counts them.
+        if not (has_source and all(each.counter == RELAYED for each in symptoms)):
+            yield _finding(place, symptoms)
+    if latest.gap:
+        yield unknown(latest.gap)
+    elif silent := _unanswered(latest, places):
+        yield unknown(silent)
+    span_s = window_s(reads)
+    seen = f"no errors grew too fast in {duration(span_s)}" if span_s else "no error count is high"
+    yield passed(f"{seen} on {latest.checked} ports", {"ports": latest.checked, "window_s": round(span_s)})
+
+
+def place_of_port(end: End, reading: PortCounters, places: Places) -> tuple[Place, Side]:
+    if reading.by_lid:
+        side = Side(f"lid-{end.guid}", f"port {end.port}", f"LID {end.guid} port {end.port}")
+        return Place((side,)), side
+    port = reading.ports[end]
+    return places.of_port(end, *port[:2]), places.side(end, *port[:2])
+
+
+def _symptoms(
+    reads: Samples[PortCounters], limits: dict[str, float], places: Places
+) -> dict[Place, list[Symptom]]:
+    latest = reads[-1].value
+    keys = [(end, name) for end, port in latest.ports.items() for name in port.counts if name in limits]
+    grown = growths(reads, lambda reading: _counts(reading, keys, latest))
+    this_run = Samples(each for each in reads if not each.previous_run)
+    grown_now = growths(this_run, lambda reading: _counts(reading, keys, latest))
+    found: dict[Place, list[Symptom]] = {}
+    for (end, name), growth in grown.items():
+        port, limit = latest.ports[end], limits[name]
+        window = growth.over(limit)
+        if window:
+            text = f"{name} grew by {window}"
+        elif name in port.saturated:
+            text = f"{name} is saturated at {growth.total}, which hides any growth"
+        elif not growth.windows and growth.total > max(limit, CONVINCING_EVENTS):
+            text = f"{name} is {growth.total}, of unknown age"
+        else:
+            continue
+        live = grown_now[end, name].over(limit)
+        downs = grown.get((end, LINK_DOWNS))
+        rebooted = name != LINK_DOWNS and bool(downs and downs.longest and downs.longest.grew) and not live
+        is_cable = name not in (DISCARDS, RELAYED)
+        fails = is_cable and not rebooted and bool(window and window.grew >= CONVINCING_EVENTS)
+        place, side = place_of_port(end, latest, places)
+        symptom = Symptom(name, side, text, growth, limit, fails, bool(live), port.lines)
+        found.setdefault(place, []).append(symptom)
+    return found
+
+
+def _counts(
+    reading: PortCounters, keys: list[tuple[End, str]], latest: PortCounters
+) -> dict[tuple[End, str], int]:
+    """A port that is not listed has no errors, unless the reading may have missed it."""
+    whole = not reading.gap and reading.failures <= latest.failures and reading.checked >= latest.checked
+    return {
+        (end, name): reading.ports[end].counts.get(name, 0) if end in reading.ports else 0
+        for end, name in keys
+        if whole or end in reading.ports
+    }
+
+
+def _finding(place: Place, symptoms: list[Symptom]) -> Finding:
+    symptoms = sorted(symptoms, key=lambda each: not each.fails)
+    growing = {each.counter for each in symptoms if each.growth.over(each.limit_per_hour)}
+    fix = None
+    if growing <= {DISCARDS, RELAYED}:
+        fix = DISCARD_FIX if DISCARDS in growing else RELAYED_FIX if growing else CLEAR_FIX
+    told = (f"{each.text} at {each.side.text}" if place.sides[1:] else each.text for each in symptoms)
+    return place.finding(
+        f"{place.text} has errors: {'; '.join(told)}",
+        {
+            "ends": [side.text for side in place.sides],
+            "counters": [_observed(each) for each in symptoms],
+        },
+        {f"{each.counter}_per_hour": each.limit_per_hour for each in symptoms},
+        dict.fromkeys(line for each in symptoms for line in each.lines),
+        FAIL if symptoms[0].fails else WARN,
+        drain=any(each.fails and each.is_live for each in symptoms),
+        fix=fix,
+    )
+
+
+def _observed(symptom: Symptom) -> dict[str, object]:
+    window = symptom.growth.over(symptom.limit_per_hour)
+    return {
+        "at": symptom.side.text,
+        "counter": symptom.counter,
+        "total": symptom.growth.total,
+        "per_hour": round(window.per_hour, 1) if window else None,
+    }
+
+
+def _unanswered(reading: PortCounters, places: Places) -> str | None:
+    """What could not be read, apart from hosts outside the run and the switches' reduction engines."""
+
+    def matters(description: str) -> bool:
+        owner = places.owners.of(0, description)
+        return not is_aggregation_node(description) and (owner.audited or owner.host is None)
+
+    named = list(filter(matters, reading.failed_on))
+    count = reading.failures - (len(reading.failed_on) - len(named))
+    where = f", among them on {', '.join(list(dict.fromkeys(named))[:3])}" if named else ""
+    return f"{count} queries for counters got no answer{where}" if count > 0 else None

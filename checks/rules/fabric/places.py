@@ -1,0 +1,111 @@
+"""Where a finding about a cable belongs: on its host if this run judges it, otherwise on its switch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from railcheck.checks.facts.fabric.cabling import Cable, End
+from railcheck.checks.model.check import FAIL, WARN, Finding
+from railcheck.checks.model.fact import Unseen, derives
+from railcheck.checks.model.result import Status
+from railcheck.checks.topology.fabric import Fabric, guid_text
+from railcheck.checks.topology.fabric_names import Owners, switch_name
+from railcheck.inventory.model import Inventory
+from railcheck.inventory.settings.fabric import FabricContract
+
+
+@dataclass(frozen=True)
+class Side:
+    """One end of a cable."""
+
+    node: str | None
+    """None for an adapter of a host that this run does not judge."""
+    component: str
+    text: str
+    is_host: bool = False
+    level: int = 0
+    related: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Place:
+    sides: tuple[Side, ...]
+    """The end that takes the finding comes first. The other is absent if the cabling is not known."""
+
+    @property
+    def text(self) -> str:
+        if len(self.sides) == 1:
+            return f"the link of {self.sides[0].text}"
+        return f"the cable from {self.sides[0].text} to {self.sides[1].text}"
+
+    def finding(
+        self,
+        message: str,
+        observed: Any,
+        expected: Any,
+        evidence: Iterable[str],
+        status: Status = FAIL,
+        drain: bool = False,
+        fix: str | None = None,
+    ) -> Finding:
+        first = self.sides[0]
+        if first.node is None or any(side.node is None for side in self.sides if not first.is_host):
+            message, status = f"{message} (that host is not in this run)", WARN
+        related = [*first.related, *(side.component for side in self.sides[1:] if not side.is_host)]
+        drain = drain and first.is_host
+        return Finding(
+            message, first.component, observed, expected, evidence, status, first.node, related, fix, drain
+        )
+
+
+@dataclass(frozen=True)
+class Places:
+    fabric: Fabric | None
+    owners: Owners
+
+    def side(self, end: End, description: str = "", on_switch: bool = False) -> Side:
+        """The description and kind stand in for what the cabling does not say."""
+        switch = self.fabric.switches.get(end.guid) if self.fabric else None
+        adapter = self.fabric.adapters.get(end.guid) if self.fabric else None
+        by_guid = f"{guid_text(end.guid)}/{end.port}"
+        if switch or (on_switch and not adapter):
+            name = switch.name if switch else switch_name(end.guid, description)
+            return Side(name, by_guid, f"{name} port {end.port}", level=switch.level if switch else 1)
+        description = adapter.description if adapter else description
+        host, device, audited = self.owners.of(end.guid, description)
+        if host is None or device is None:
+            text = f'"{" ".join(description.split())}" {by_guid}'
+            return Side(guid_text(end.guid) if self.owners.saved else None, by_guid, text, True, level=9)
+        known = self.owners.by_guid.get(end.guid)
+        related = tuple(filter(None, (device, known and known[1].address)))
+        component = f"{device}/{end.port}"
+        return Side(host if audited else None, component, f"{host} {component}", True, related=related)
+
+    def of_cable(self, cable: Cable) -> Place:
+        return place_of(self.side(cable.near), self.side(cable.far))
+
+    def of_port(self, end: End, description: str, on_switch: bool) -> Place:
+        cable = self.fabric.cable_at(*end) if self.fabric else None
+        return self.of_cable(cable) if cable else place_of(self.side(end, description, on_switch))
+
+
+def place_of(*sides: Side) -> Place:
+    return Place(tuple(sorted(sides, key=lambda side: (side.node is None, side.level, side.text))))
+
+
+@derives
+def places(fabric: Fabric | Unseen, owners: Owners) -> Places:
+    return Places(None if isinstance(fabric, Unseen) else fabric, owners)
+
+
+@dataclass(frozen=True)
+class Promised:
+    contract: FabricContract
+
+
+@derives
+def promised(inventory: Inventory, places: Places) -> Promised:
+    """The contract is about the compute fabric: a storage subnet beside it is built otherwise."""
+    guids = places.fabric.adapters if places.fabric else ()
+    ports = [known[1] for guid in guids if (known := places.owners.by_guid.get(guid))]
+    return Promised(FabricContract() if ports and not any(x.compute for x in ports) else inventory.fabric)

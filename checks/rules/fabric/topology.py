@@ -1,0 +1,69 @@
+from collections.abc import Iterator
+
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed
+from railcheck.checks.rules.fabric.places import Places, Promised
+from railcheck.checks.topology.fabric import Fabric, guid_text
+
+ROUNDING = 1.005
+STRAY_FIX = (
+    "Move the cable to the level above, or remove it: it can defeat ftree routing and close a credit loop."
+)
+SILENT_FIX = "Find the device with `smpquery -D nodedesc PATH` on the path named, less its last hop."
+
+
+@check(
+    "fabric.topology",
+    severity=FAIL,
+    fix="Compare the cabling with the plan; if the cabling is right, correct `fabric` in the inventory.",
+)
+def topology(fabric: Fabric, places: Places, want: Promised) -> Iterator[Finding]:
+    """The fabric has the topology and the oversubscription that were ordered.
+
+    The kind (fat-tree, Dragonfly+, torus, or none of these), the levels and the oversubscription are worked
+    out from `ibnetdiscover` or `iblinkinfo`, from the rates that the links run at. It fails when the kind
+    is not `fabric.topology`, and for each switch over `fabric.max_oversubscription`. It warns for a cable
+    within one level of a fat-tree, and when devices did not answer the sweep. With no contract, it
+    reports what it found.
+    """
+    due = want.contract.topology
+    if due and fabric.kind not in (due, "single-switch"):
+        lines = [cable.line for cable in fabric.cables if cable.far.guid in fabric.switches]
+        message = f"the topology is {fabric.kind}, where {due} is due"
+        yield Finding(message, "topology", fabric.kind, due, lines or [fabric.cables[0].line])
+    if limit := want.contract.max_oversubscription:
+        yield from _oversubscribed(fabric, limit)
+    if fabric.kind == "fat-tree":
+        for cable in dict.fromkeys(each for switch in fabric.switches.values() for each in switch.crosslinks):
+            place = places.of_cable(cable)
+            message = f"{place.text} joins two switches of the same level of a fat-tree"
+            yield place.finding(
+                message, "within a level", "between levels", [cable.line], WARN, fix=STRAY_FIX
+            )
+    if lines := fabric.unanswered:
+        message = f"{len(lines)} queries of the sweep got no answer, so devices may be missing from it"
+        yield Finding(message, "sweep", len(lines), 0, lines, WARN, fix=SILENT_FIX)
+    ratio = fabric.oversubscription
+    yield passed(
+        f"{fabric.kind} of {len(fabric.switches)} switches ({len(fabric.leaves)} leaves) and "
+        f"{len(fabric.adapters)} host ports" + (f", oversubscribed {ratio:.2f}:1" if ratio else ""),
+        {"kind": fabric.kind, "levels": fabric.levels, "oversubscription": ratio and round(ratio, 2)},
+    )
+
+
+def _oversubscribed(fabric: Fabric, limit: float) -> Iterator[Finding]:
+    load = {leaf.guid: leaf.down_gbps / max(leaf.up_gbps, 1) for leaf in fabric.leaves}
+    for switch in fabric.switches.values():
+        ratio = switch.oversubscription
+        if ratio and switch.level == 2:
+            # Uplinks from half-empty leaves bring a spine only what their hosts can send.
+            below = ((cable, cable.other(switch.guid).guid) for cable in switch.downlinks)
+            ratio = sum(cable.rate_gbps * load.get(guid, 1) for cable, guid in below) / switch.up_gbps
+        if ratio and switch.level <= 2 and ratio > limit * ROUNDING:
+            yield Finding(
+                f"{switch.name} is oversubscribed {ratio:.2f}:1, with {switch.up_gbps:g} Gb/s of uplinks",
+                guid_text(switch.guid),
+                round(ratio, 2),
+                limit,
+                [cable.line for cable in switch.uplinks],
+                node=switch.name,
+            )

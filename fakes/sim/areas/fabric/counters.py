@@ -1,0 +1,59 @@
+"""What ibqueryerrors prints of the simulated tree, as the collector trims it."""
+
+from railcheck.checks.facts.fabric.counters import SENT_WORDS, WAIT
+from railcheck.fakes.sim.areas.fabric.sweep import Peers
+from railcheck.fakes.sim.areas.fabric.tree import Switch, Tree
+from railcheck.fakes.sim.cluster import Cluster
+from railcheck.fakes.sim.declare import Output
+
+AGE_S = 20 * 86400
+"""Of the counters when the cluster is built."""
+FAULT_AGE_S = 600
+WORDS_PER_S = 2e9
+WAITING_ONE_IN, SCARRED_ONE_IN = 16, 97
+
+
+class Growing(dict[tuple[Switch, int], dict[str, float]]):
+    """What faults add each second to the counters of a switch's port."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__()
+
+
+def ibqueryerrors(tree: Tree, peers: Peers, at: float) -> Output:
+    growing, elapsed_s = tree.cluster.state(Growing), at - tree.cluster.built
+    lines, listed, bad_nodes, nodes, checked = [], 0, 0, 0, 0
+    for switch, ports in peers.items():
+        hosts = sum(not peer.is_switch for peer in ports.values())
+        nodes, checked = nodes + hosts + 2, checked + hosts + tree.radix + 2
+        own = []
+        for port in sorted(ports):
+            luck = switch.number * 131 + port * 17 + tree.cluster.seed
+            rates = growing.get((switch, port)) if growing else None
+            if rates or luck % WAITING_ONE_IN == 0 or luck % SCARRED_ONE_IN == 0:
+                own.append(f"   GUID {switch.guid:#x} port {port}:{_counts(luck, rates or {}, elapsed_s)}")
+        if own:
+            lines += [f'Errors for {switch.guid:#x} "{tree.description(switch)}"', *own]
+            listed, bad_nodes = listed + len(own), bad_nodes + 1
+    summary = (
+        f"\n## Summary: {nodes} nodes checked, {bad_nodes} bad nodes found\n"
+        f"##          {checked} ports checked, {listed} ports have errors beyond threshold\n"
+        "## Thresholds: \n## Suppressed:\n"
+    )
+    return Output("\n".join([*lines, summary]), exit=min(listed, 1))
+
+
+def _counts(luck: int, rates: dict[str, float], elapsed_s: float) -> str:
+    words = WORDS_PER_S * (AGE_S + elapsed_s)
+    counts = {"SymbolErrorCounter": luck % 900 + 1, "LinkDownedCounter": luck % 7 + 1}
+    counts = (counts if luck % SCARRED_ONE_IN == 0 else {}) | {WAIT: int(words * (luck % 50 + 1) / 5000)}
+    for name, per_s in rates.items():
+        counts[name] = counts.get(name, 0) + int(per_s * (FAULT_AGE_S + elapsed_s))
+    counts[SENT_WORDS] = int(words)
+    return "".join(f" [{name} == {count} ({_brief(name, count)})]" for name, count in counts.items())
+
+
+def _brief(name: str, count: int) -> str:
+    scaled, suffix = (4 * count, "B") if name == SENT_WORDS else (count, "")
+    power = max(0, scaled.bit_length() - 1) // 10
+    return f"{scaled / 1024**power:.3f}{' KMGTPE'[power].strip()}{suffix}"
