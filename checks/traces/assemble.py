@@ -36,9 +36,7 @@ def _refuse_mixed(processes: list[RankTrace]) -> None:
     first = max(processes, key=lambda trace: trace.world_size)
     for trace in processes:
         if trace.format != first.format:
-            cause = (
-                f"a {trace.format} trace, but {first.path} is a {first.format} one; give one kind at a time"
-            )
+            cause = f"a {trace.format} trace, but {first.path} is a {first.format} one: give one kind"
             raise InputError(cause, trace.path)
         if trace.world_size not in (0, first.world_size):
             cause = (

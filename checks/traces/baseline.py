@@ -49,7 +49,7 @@ def compare(job: Job, baseline: Job, findings: list[Finding], baseline_findings:
         "unchanged" if abs(total.change_us) <= beyond_us else "slower" if total.change_us > 0 else "faster"
     )
     sign = -1 if outcome == "faster" else 1
-    parts = _changes(before, now, sign)
+    parts = [part for part in _changes(before, now, sign) if part.baseline_us or part.current_us]
 
     lane = _slowed_lane(job, baseline, by_step, total.change_us) if outcome == "slower" else None
     lanes = range(len(job.traces)) if lane is None else [lane]
@@ -63,7 +63,8 @@ def compare(job: Job, baseline: Job, findings: list[Finding], baseline_findings:
     if outcome == "unchanged":
         summary += ": no change beyond the noise."
     else:
-        summary += f" ({change_pct or 0:+.0f}%). The largest change is in {parts[0].name}: {duration(parts[0].change_us)}."
+        summary += f" ({change_pct or 0:+.0f}%)."
+        summary += f" The largest change is in {parts[0].name}: {duration(parts[0].change_us)}."
     if lane is not None:
         named = operations and operations[0].change_us >= total.change_us / 3
         summary += f" It starts on rank {job.ranks[lane]}" + (f", in {operations[0].name}." if named else ".")

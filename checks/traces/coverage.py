@@ -36,7 +36,7 @@ def _of_rank(job: Job, lane: int) -> Iterator[Gap]:
     pytorch = trace.format == "pytorch"
     if pytorch and not trace.on_gpu:
         message = (
-            "No GPU activity is recorded, so these are the host's times. If the job uses GPUs, their compute, "
+            "No GPU activity is recorded, so these are the host's times. If the job uses GPUs, their work, "
             "copies and communication are not shown: profile with ProfilerActivity.CUDA."
         )
         yield Gap("no-gpu-activity", message)

@@ -147,7 +147,7 @@ def _boundaries(
         if weak:
             chosen = ((ranks == low) & (peers == high)) | ((ranks == high) & (peers == low))
             message = (
-                f"The boundary between ranks {low} and {high} runs from {place[low].node} to {place[high].node}, "
+                f"The boundary of ranks {low} and {high} joins {place[low].node} and {place[high].node}, "
                 f"and the audit reports {weak[0]['check']} on {weak[0]['node']}. The cost is all its exposed "
                 "transfer time: the trace does not show which adapter it uses."
             )

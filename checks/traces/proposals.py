@@ -19,7 +19,7 @@ Basis = Literal["measured", "bounded estimate", "unmeasured"]
 
 
 class Proposal(Struct, kw_only=True):
-    """App impact is a share of wall time; system impact, of the time that the network or storage is in use."""
+    """App impact is a share of wall time; system impact, of the time that the network is in use."""
 
     number: int
     strategy: str

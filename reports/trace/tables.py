@@ -15,7 +15,8 @@ AREAS = {"io": "I/O", "communication": "Communication", "memory": "Memory transf
 PROPOSAL_COLUMNS = ["#", "Strategy", "Description", "App Impact %", "System Impact %", "Weighted Score"]
 TIME_NOTE = (
     "Shares of wall time. I/O, exposed communication, copies, compute and idle add up to 100%. All "
-    f"communication is exposed or hidden by compute, and is waiting or transfer. {UNSEEN} is not shown by the trace."
+    "communication is exposed or hidden by compute, and is waiting or transfer. "
+    "A dash stands for what the trace does not show."
 )
 PROPOSAL_NOTE = (
     "App impact is a share of wall time, system impact of the time that the network is in use; the score "
@@ -131,7 +132,8 @@ def node_grid(report: Explanation) -> Grid:
 
 
 def finding_title(finding: Finding) -> str:
-    return f"{shortened(rank_list(finding.ranks))}, {duration(finding.cost_us)}, {finding.cost_pct:.0f}% of wall time"
+    ranks = shortened(rank_list(finding.ranks))
+    return f"{ranks}, {duration(finding.cost_us)}, {finding.cost_pct:.0f}% of wall time"
 
 
 def finding_details(finding: Finding) -> list[str]:

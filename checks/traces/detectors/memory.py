@@ -14,7 +14,7 @@ MIN_WAIT_PCT = 10
 
 
 def held_while_waiting(job: Job) -> Iterator[Finding]:
-    """Held is what is allocated above the rank's lowest level, which leaves out weights and other fixtures."""
+    """Held is what is allocated above the rank's lowest level, which leaves out the weights."""
     held: dict[int, tuple[float, Spans]] = {}
     for lane, trace in enumerate(job.traces):
         level, moment = trace.allocations["bytes"], trace.allocations["start"]

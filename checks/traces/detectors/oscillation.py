@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +20,13 @@ COUPLING = 0.6
 MIN_PART = 0.15
 
 
+@dataclass(frozen=True)
+class _Pause:
+    operation: str
+    io: bool = False
+    occasional: bool = False  # It runs in the slow steps only, so no feedback is needed to explain them.
+
+
 def rhythms(job: Job) -> Iterator[Finding]:
     start, end = job.windows
     if len(start) < MIN_STEPS:
@@ -27,9 +35,7 @@ def rhythms(job: Job) -> Iterator[Finding]:
     period, strength = _period(step_us)
     if not period:
         return
-    phases_us = np.array([np.median(step_us[phase::period]) for phase in range(period)])
-    swing_us = float(np.ptp(phases_us))
-    slow = step_us > phases_us.min() + swing_us / 2
+    swing_us, slow = _peaks(step_us, period)
     if swing_us < (SWING_GPU if job.on_gpu else SWING_HOST) * np.median(step_us) or slow.sum() < 3:
         return
     when = Spans.of(start[slow], end[slow])
@@ -37,13 +43,11 @@ def rhythms(job: Job) -> Iterator[Finding]:
     facts = {"period_steps": period, "swing_us": round(swing_us, 1), "autocorrelation": round(strength, 2)}
     rhythm = f"Step time swings by {duration(swing_us)} every {period} steps"
 
-    pausing = _pausing(job, slow, swing_us)
-    loops = {
-        job.ranks[lane]: found for lane in range(len(job.traces)) if (found := _loop(job, lane, swing_us))
+    pauses = {
+        rank: found for lane, rank in enumerate(job.ranks) if (found := _pause(job, lane, period, swing_us))
     }
-    writes = any(io for _, io in pausing.values())
-    occasional = any(_occasional(job, lane, name, slow) for lane, (name, _) in pausing.items())
-    if 2 * len(loops) >= len(job.traces) and not writes and not occasional:
+    loops = {rank: found for lane, rank in enumerate(job.ranks) if (found := _loop(job, lane, swing_us))}
+    if 2 * len(loops) >= len(job.ranks) and not any(pause.occasional for pause in pauses.values()):
         forth, back = np.median(list(loops.values()), axis=0).round(2).tolist()
         message = (
             f"{rhythm}, and no checkpoint explains it. Communication delay moves the next launch "
@@ -59,13 +63,19 @@ def rhythms(job: Job) -> Iterator[Finding]:
             launch_to_delay=back,
             **facts,
         )
-    elif pausing:
-        operation = Counter(name for name, _ in pausing.values()).most_common(1)[0][0]
-        cause = "a checkpoint or other periodic I/O" if writes else "periodic work"
-        message = f"{rhythm} because of {cause}, in {operation}."
-        ranks = [job.ranks[lane] for lane in pausing]
+    elif pauses:
+        usual = Counter(pauses.values()).most_common(1)[0][0]
+        cause = "a checkpoint or other periodic I/O" if usual.io else "periodic work"
+        message = f"{rhythm} because of {cause}, in {usual.operation}."
         yield job.finding(
-            "periodic-pause", message, ranks, cost_us, when, operation=operation, io=writes, **facts
+            "periodic-pause",
+            message,
+            list(pauses),
+            cost_us,
+            when,
+            operation=usual.operation,
+            io=usual.io,
+            **facts,
         )
 
 
@@ -90,45 +100,33 @@ def _period(step_us: Floats) -> tuple[int, float]:
     return 0, 0
 
 
-def _pausing(job: Job, slow: Mask, swing_us: float) -> dict[int, tuple[str, bool]]:
-    """Lanes that spend the slow steps on work of their own: in what, and whether it is I/O."""
-    start, end = job.windows
-    pausing = {}
-    for lane, trace in enumerate(job.traces):
-        own_us = end - start - job.exposed[lane].within(start, end)
-        io = trace.activity[Kind.IO] - trace.activity[Kind.COMPUTE]
-        io_us = io.within(start, end)
-        if _rise(io_us, slow) >= swing_us / 2:
-            pausing[lane] = (work_during(job, lane, io & Spans.of(start[slow], end[slow])), True)
-        elif _rise(own_us, slow) >= swing_us / 2:
-            pausing[lane] = (_grows_most(job, lane, slow, swing_us), False)
-    # A rank may write at the end of one step and keep the others waiting in the next.
-    for lane, trace in enumerate(job.traces):
-        io = trace.activity[Kind.IO] - trace.activity[Kind.COMPUTE]
-        if lane not in pausing and _rise(io.within(start, end), np.roll(slow, -1)) >= swing_us / 2:
-            pausing[lane] = (work_during(job, lane, io), True)
-    return pausing
+def _peaks(series: Floats, period: int) -> tuple[float, Mask]:
+    """How far a series swings over a period, and the steps in its upper half."""
+    phases = np.array([np.median(series[phase::period]) for phase in range(period)])
+    swing = float(np.ptp(phases))
+    return swing, series > phases.min() + swing / 2
 
 
-def _rise(series: Floats, slow: Mask) -> float:
-    return float(np.median(series[slow]) - np.median(series[~slow]))
-
-
-def _time_in(job: Job, lane: int, name: str) -> Floats:
-    work = job.traces[lane].work
-    named = work[work["name"] == name]
-    return Spans.of(named["start"], named["end"]).within(*job.windows)
-
-
-def _grows_most(job: Job, lane: int, slow: Mask, swing_us: float) -> str:
-    totals = job.traces[lane].work_us
-    names = sorted((name for name in totals if totals[name] >= swing_us), key=totals.__getitem__)
-    return next((name for name in names if _rise(_time_in(job, lane, name), slow) >= swing_us / 2), UNTRACED)
-
-
-def _occasional(job: Job, lane: int, name: str, slow: Mask) -> bool:
-    """Whether an operation runs in the slow steps only."""
-    return name != UNTRACED and float(np.median(_time_in(job, lane, name)[~slow])) == 0
+def _pause(job: Job, lane: int, period: int, swing_us: float) -> _Pause | None:
+    """The rank's own work that follows the rhythm. By its own steps: others feel it a step later."""
+    trace = job.traces[lane]
+    start, end = trace.steps["start"], trace.steps["end"]
+    if len(start) < 2 * period:
+        return None
+    io = trace.activity[Kind.IO] - trace.activity[Kind.COMPUTE]
+    rise_us, high = _peaks(io.within(start, end), period)
+    if rise_us >= swing_us / 2:
+        return _Pause(work_during(job, lane, io & Spans.of(start[high], end[high])), io=True, occasional=True)
+    if _peaks(end - start - job.exposed[lane].within(start, end), period)[0] < swing_us / 2:
+        return None
+    long = (name for name, total_us in trace.work_us.items() if total_us >= swing_us)
+    for name in sorted(long, key=trace.work_us.__getitem__):
+        named = trace.work[trace.work["name"] == name]
+        spent_us = Spans.of(named["start"], named["end"]).within(start, end)
+        rise_us, high = _peaks(spent_us, period)
+        if rise_us >= swing_us / 2:
+            return _Pause(name, occasional=bool(np.median(spent_us[~high]) == 0))
+    return _Pause(UNTRACED)
 
 
 def _loop(job: Job, lane: int, swing_us: float) -> tuple[float, float] | None:

@@ -107,10 +107,10 @@ def weak_boundaries(job: Job) -> Iterator[Finding]:
     transfer_us: Floats = calls["end"] - per_exchange(np.fmax, job.exchange, calls["start"])
     pairs = np.sort([np.array(job.ranks)[job.lane], calls["peer"]], axis=0).tolist()
     by_size: dict[int, dict[tuple[int, int], Ints]] = defaultdict(dict)
-    for (size_bytes, *pair), rows in grouped(
+    for (size_bytes, low, high), rows in grouped(
         zip(calls["bytes"].tolist(), *pairs, strict=True), received
     ).items():
-        by_size[size_bytes][pair[0], pair[1]] = rows
+        by_size[size_bytes][low, high] = rows
     hosts = {trace.rank: trace.host for trace in job.traces}
     for size_bytes, boundaries in by_size.items():
         medians_us = {pair: float(np.median(transfer_us[rows])) for pair, rows in boundaries.items()}

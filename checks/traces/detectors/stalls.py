@@ -163,7 +163,7 @@ def _cascade(job: Job, lane: int, delays: list[Delay]) -> Iterator[Finding]:
     rank, path = job.ranks[lane], _path(job, long)
     waiters = _waiters(job, long, [rank])
     message = (
-        f"Rank {rank} stalls for {duration(length_us)} in {operation}, and comes late to {path[0]['late_to']}. "
+        f"Rank {rank} stalls for {duration(length_us)} in {operation} and is late to {path[0]['late_to']}. "
         f"The stall spreads to {rank_list(waiters)}."
     )
     yield job.finding(

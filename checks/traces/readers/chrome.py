@@ -114,8 +114,9 @@ class EventStream:
                 value, position = _LENIENT.raw_decode(text, position)
             except RecursionError:
                 raise InputError("nested too deeply to be a trace", self.path) from None
-            except ValueError:
-                following = _TEXT_BOUNDARY.search(text, position)
+            except ValueError as error:
+                # An event that is only incomplete fails where the text ends, with no boundary after.
+                following = _TEXT_BOUNDARY.search(text, getattr(error, "pos", position))
                 if not following:
                     break
                 self.damaged += 1
