@@ -32,8 +32,8 @@ SAVED_LOG = Command("fabric-manager-log", ("cat", LOG), collected=False)
 _STAMP = r"\[(\w{3} \d\d \d{4} \d\d:\d\d:\d\d)\]"
 _LOG_LINE = re.compile(rf"^{_STAMP} \[[A-Z]{{4,8}}\] \[tid \d{{1,10}}\] ", re.MULTILINE)
 _SWITCH_ERROR = re.compile(
-    rf"^{_STAMP} [^\n]{{0,40}}detected NVSwitch (non-)?fatal error (\d{{1,6}}) [^\n]{{0,60}}?bus id ({ADDRESS})"
-    r"(?: physical id \d{1,4} port (\d{1,3}))?",
+    rf"^{_STAMP} [^\n]{{0,40}}detected NVSwitch (non-)?fatal error (\d{{1,6}}) "
+    rf"[^\n]{{0,60}}?bus id ({ADDRESS})(?: physical id \d{{1,4}} port (\d{{1,3}}))?",
     re.MULTILINE,
 )
 _VERSION = re.compile(r"version is ?: (\d[\d.]{1,20})")

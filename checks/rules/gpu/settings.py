@@ -37,7 +37,7 @@ def settings(gpus: Gpus, want: Profile) -> Iterator[Finding]:
     usual_persistence = consensus({label: its["persistence"] for label, its in modes.items()}).usual
     for gpu in gpus.devices:
         if not gpu.compute_mode:
-            yield from unread(gpu, "modes")
+            yield unread(gpu, "modes")
             continue
         for mode, found in modes[gpu.label].items():
             if promised[mode]:

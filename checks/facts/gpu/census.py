@@ -1,0 +1,76 @@
+"""How many GPUs a node has, by each source that can count them."""
+
+from dataclasses import dataclass
+
+from railcheck.checks.facts.gpu.smi import Complaints, Gpus
+from railcheck.checks.facts.pcie.function import NVIDIA
+from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.presence import Presence
+from railcheck.checks.model.fact import Unseen, derives
+from railcheck.checks.topology.pci import PciTree
+from railcheck.inventory.profile import Profile
+
+
+@dataclass(frozen=True)
+class GpuBus:
+    gpus: dict[str, str]
+    """NVIDIA GPUs by address, each with the line that shows it."""
+    other_accelerators: tuple[str, ...]
+    silent: frozenset[str]
+    """Listed, and no longer answering."""
+    drivers: dict[str, str]
+
+    @property
+    def passed_through(self) -> set[str]:
+        """Held for virtual machines, so out of nvidia-smi's sight."""
+        return {address for address in self.gpus if self.drivers.get(address) in ("vfio-pci", "pci-stub")}
+
+
+@dataclass(frozen=True)
+class Census:
+    count: int
+    """Every GPU that anything shows, whether or not it works."""
+    addresses: tuple[str, ...]
+    model: str
+    product: str
+    contracted: bool
+
+
+@derives
+def gpu_bus(bus: Presence | Unseen, tree: PciTree | None) -> GpuBus:
+    functions = [each for each in tree.gpus if each.vendor == NVIDIA] if tree else []
+    silent = frozenset(each.address for each in functions if not each.responding)
+    drivers = {each.address: each.driver for each in functions}
+    if not isinstance(bus, Unseen):
+        gpus = {address: f"function:{address}" for address in bus.gpus}
+        return GpuBus(gpus, tuple(bus.other_accelerators), silent, drivers)
+    if tree is None or not tree.whole:
+        raise bus
+    others = tuple(each.address for each in tree.gpus if each.vendor != NVIDIA)
+    return GpuBus(
+        {each.address: each.evidence()[0] if each.lines else "" for each in functions},
+        others,
+        silent,
+        drivers,
+    )
+
+
+@derives
+def census(
+    gpus: Gpus | Unseen, bus: GpuBus | None, said: Complaints | None, node: Platform | None, want: Profile
+) -> Census:
+    addresses = {*(bus.gpus if bus else ()), *(each.address for each in (said.lost if said else ()))}
+    attached, model = 0, ""
+    if not isinstance(gpus, Unseen):
+        addresses.update(gpu.address for gpu in gpus.devices)
+        attached, model = gpus.attached, gpus.devices[0].name
+    elif bus is None:
+        raise gpus
+    return Census(
+        max(attached, len(addresses)),
+        tuple(sorted(addresses)),
+        # On a live node the PCI id has already chosen its peers, even if its driver is broken.
+        "" if node else model,
+        f"{node.vendor} {node.product}".strip() if node and node.product else "",
+        want.gpu.count is not None,
+    )

@@ -1,0 +1,96 @@
+"""The errors that the GPU and NVSwitch drivers logged, grouped by device and code."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from railcheck.checks.facts.gpu.device import pci_address
+from railcheck.checks.facts.gpu.xid_codes import (
+    FALLEN_OFF_THE_BUS,
+    FATAL_NVLINK,
+    MEANINGS,
+    NVLINK5,
+    RECOVERY_ACTION_CHANGED,
+    SWITCH_ERRORS,
+    UNCLASSIFIED,
+    Meaning,
+    recovery_action,
+)
+from railcheck.checks.facts.host.kernel_log import KernelLog, LogEntry
+from railcheck.checks.model.fact import derives
+
+_DEVICE = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.[0-7])?"
+# Matched from the start: the rest of a line holds a process name, which any user can choose.
+_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_DEVICE}[^)]{{0,30}}\): (\d{{1,4}})\b")
+_SXID = re.compile(
+    rf"nvidia-nvswitch\d{{1,3}}: SXid \(PCI:{_DEVICE}\): (\d{{1,6}}), (Fatal|Non-fatal)(?:, Link (\d{{1,3}}))?"
+)
+_FALLEN = re.compile(rf"NVRM: GPU (?:at )?{_DEVICE}:? (?:GPU )?has fallen off the bus")
+_NEW_ACTION = re.compile(r"recovery action changed from .{1,60} to 0x\w+ \(([^)]{1,40})\)")
+_FATAL = re.compile(r"\sFatal\s{1,8}XC ?\d")
+
+
+class Kind(NamedTuple):
+    address: str
+    family: str
+    """`Xid` or `SXid`."""
+    code: int
+    meaning: Meaning
+
+
+class Occurrence(NamedTuple):
+    line: str
+    age_s: float | None
+    current_boot: bool
+    port: int | None = None
+    recovered: bool = False
+    """The driver has since said that the GPU needs no recovery."""
+
+
+@dataclass(frozen=True)
+class Xids:
+    found: dict[Kind, list[Occurrence]]
+    """Oldest first."""
+    undercounted: bool
+    gap: str | None
+
+
+@derives
+def xids(log: KernelLog) -> Xids:
+    found: dict[Kind, list[Occurrence]] = {}
+    for entry in log.entries:
+        if "Xid" in entry.text or "fallen off" in entry.text:
+            _note(entry, found)
+    return Xids(found, log.omitted > 0, log.gap)
+
+
+def _note(entry: LogEntry, found: dict[Kind, list[Occurrence]]) -> None:
+    seen = Occurrence(entry.line, entry.age_s, entry.current_boot)
+    if match := _XID.match(entry.text):
+        address, code = pci_address(match[1]), int(match[2])
+        if meaning := _meaning(code, entry.text):
+            found.setdefault(Kind(address, "Xid", code, meaning), []).append(seen)
+            return
+        for kind, earlier in found.items():
+            if kind.address == address and kind.meaning.action != "return":
+                earlier[:] = [each._replace(recovered=True) for each in earlier]
+    elif match := _SXID.match(entry.text):
+        kind = Kind(pci_address(match[1]), "SXid", int(match[2]), SWITCH_ERRORS[match[3] == "Fatal"])
+        found.setdefault(kind, []).append(seen._replace(port=int(match[4]) if match[4] else None))
+    elif match := _FALLEN.match(entry.text):
+        # This line follows Xid 79 where there is one, and stands for it where there is none.
+        kind = Kind(pci_address(match[1]), "Xid", FALLEN_OFF_THE_BUS, MEANINGS[FALLEN_OFF_THE_BUS])
+        earlier = found.setdefault(kind, [])
+        if not earlier or earlier[-1].current_boot != seen.current_boot:
+            earlier.append(seen)
+
+
+def _meaning(code: int, text: str) -> Meaning | None:
+    """None for the message that a GPU has recovered."""
+    if code == RECOVERY_ACTION_CHANGED and (asked := _NEW_ACTION.search(text)):
+        if asked[1] == "None":
+            return None
+        return Meaning(f"the driver asks for recovery: {asked[1]}", "driver", recovery_action(asked[1]))
+    if code in NVLINK5 and _FATAL.search(text):
+        return FATAL_NVLINK
+    return MEANINGS.get(code, UNCLASSIFIED)

@@ -1,0 +1,233 @@
+from collections.abc import Iterator
+
+from railcheck.checks.facts.gpu.census import Census, GpuBus
+from railcheck.checks.facts.gpu.fabric_manager import FabricManager
+from railcheck.checks.facts.gpu.smi import Complaints, Gpus
+from railcheck.checks.facts.host.kernel_log import KernelLog
+from railcheck.checks.facts.presence import Presence, no_rdma
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.fact import Fleet, Peers, Unseen
+from railcheck.checks.rules.gpu.common import counted, listed
+from railcheck.checks.rules.peers import consensus
+from railcheck.inventory.profile import Profile
+
+BASEBOARD_GPUS = 8
+POWER_CYCLE = (
+    "Drain the node, save `nvidia-bug-report.sh` and power-cycle it. If the GPU stays away or leaves again, "
+    "have its seating, power and cooling checked, then return it."
+)
+DECLARE = "If the node is meant to have none, give its group `hardware: cpu-rdma` or a profile with `gpu: {count: 0}`."
+# Words in nvidia-smi's refusal, what they mean, and the fix.
+REFUSALS = (
+    (
+        "version mismatch",
+        "the NVIDIA libraries do not match the loaded driver",
+        "The driver was upgraded under the running kernel. Drain the node and reboot it.",
+    ),
+    ("No devices", "the NVIDIA driver finds no GPU", POWER_CYCLE),
+    (
+        "",
+        "nvidia-smi cannot reach the NVIDIA driver",
+        "Run `modprobe nvidia`. After a kernel upgrade, rebuild the driver with `dkms autoinstall`.",
+    ),
+)
+# These say that our session may not use the GPUs, which is nothing against the node.
+DENIALS = ("Insufficient Permissions", "blocked by the operating system", "NVML: Unknown Error")
+
+
+@check("gpu.count", severity=FAIL, fix=POWER_CYCLE, drain=True)
+def count(
+    want: Profile,
+    census: Census | None,
+    gpus: Gpus | Unseen,
+    said: Complaints | None,
+    bus: GpuBus | None,
+    devices: Presence | None,
+    log: KernelLog | None,
+) -> Iterator[Finding]:
+    """Every GPU is on the bus, and the driver can reach it.
+
+    Compares `nvidia-smi -q` with the PCI bus, the profile and the node's peers. It fails for a GPU
+    that fell off the bus or that the driver does not list, for fewer GPUs or another model than the
+    profile says, and for a driver that is not loaded or does not match its libraries. With no count
+    in the profile it fails for a few GPUs fewer than the peers have, and warns if half or more are
+    absent, since that may be how the node was built.
+
+    It is unknown for accelerators of other vendors, and for a node that shows neither a GPU nor an
+    RDMA adapter: declare a node without GPUs by `gpu: {count: 0}` in its profile.
+    """
+    if want.gpu.count == 0:
+        yield skipped("no GPUs by contract")
+        return
+    if bus and bus.other_accelerators and not (bus.gpus and want.gpu.count):
+        yield unknown(
+            f"only NVIDIA GPUs can be read, not the accelerators at {listed(bus.other_accelerators)}"
+        )
+        if not bus.gpus:
+            return
+    if census and not census.count:
+        yield _none_at_all(want, devices)
+        return
+    faults = [*_unreachable(gpus, said, bus, log), *_off_contract(want, census, gpus)]
+    yield from faults
+    if not isinstance(gpus, Unseen):
+        yield _described(gpus, said)
+    elif gpus.not_asked and bus:
+        yield passed(f"{counted(len(bus.gpus), 'GPU')} on the PCI bus", {"count": len(bus.gpus)})
+    elif not any(each.evidence for each in faults) or not (said and (said.lost or said.refusal)):
+        raise gpus
+
+
+def _none_at_all(want: Profile, devices: Presence | None) -> Finding:
+    if want.gpu.count or want.gpu.model or want.gpu.interconnect:
+        expected = want.gpu.count or "at least 1"
+        message = f"no GPU is on the PCI bus, and the profile says {expected}"
+        return Finding(
+            message, observed=0, expected=expected, evidence=["no NVIDIA GPU among the PCI devices"]
+        )
+    if devices and no_rdma(want, devices):
+        return unknown(f"neither a GPU nor an RDMA adapter is on the PCI bus. {DECLARE}")
+    return skipped("no GPU on the PCI bus")
+
+
+def _described(gpus: Gpus, said: Complaints | None) -> Finding:
+    if len(gpus.devices) + len(said.lost if said else ()) < gpus.attached:
+        return unknown(f"nvidia-smi announces {gpus.attached} GPUs and describes {len(gpus.devices)}")
+    models = listed(dict.fromkeys(gpu.name or "GPU" for gpu in gpus.devices))
+    seen = {"count": len(gpus.devices), "model": models, "driver": gpus.driver}
+    return passed(f"{len(gpus.devices)} x {models}", seen)
+
+
+def _unreachable(
+    gpus: Gpus | Unseen, said: Complaints | None, bus: GpuBus | None, log: KernelLog | None
+) -> Iterator[Finding]:
+    lost = {each.address: each for each in said.lost} if said else {}
+    for gpu in lost.values():
+        name = gpu.names[0]
+        yield _fallen(name, gpu.address, [gpu.line, *_logged(log, gpu.address)])
+    for address in sorted(bus.silent - lost.keys()) if bus else ():
+        yield _fallen(address, address, [bus.gpus.get(address, "") if bus else "", *_logged(log, address)])
+    if isinstance(gpus, Unseen):
+        all_lent = bus and bus.gpus and len(bus.passed_through) == len(bus.gpus)
+        if said and said.refusal and not lost and not all_lent:
+            yield from _refused(said.refusal)
+    elif bus and len(gpus.devices) + len(lost) >= gpus.attached:
+        accounted = {*lost, *bus.silent, *bus.passed_through, *(gpu.address for gpu in gpus.devices)}
+        for address in sorted(bus.gpus.keys() - accounted):
+            yield _unlisted(address, bus, gpus, _logged(log, address))
+
+
+def _logged(log: KernelLog | None, address: str) -> list[str]:
+    entries = log.entries if log else ()
+    return [
+        entry.line
+        for entry in entries
+        if entry.current_boot
+        and address[:-2] in entry.text
+        and ("fallen off" in entry.text or "RmInitAdapter failed" in entry.text)
+    ][-3:]
+
+
+def _fallen(name: str, address: str, evidence: list[str]) -> Finding:
+    which = f"the GPU at {address}" if name == address else f"{name} ({address})"
+    message = f"{which} has fallen off the bus"
+    return Finding(message, name, "lost", "reachable", evidence, related=(address,))
+
+
+def _refused(line: str) -> Iterator[Finding]:
+    if not any(words in line for words in DENIALS):
+        meaning, fix = next((meaning, fix) for words, meaning, fix in REFUSALS if words in line)
+        yield Finding(meaning, observed=line, evidence=[line], fix=fix)
+
+
+def _unlisted(address: str, bus: GpuBus, gpus: Gpus, logged: list[str]) -> Finding:
+    return Finding(
+        f"the GPU at {address} is on the PCI bus, and nvidia-smi does not list it",
+        address,
+        observed=len(gpus.devices),
+        expected=len(bus.gpus),
+        evidence=[bus.gpus[address], *logged],
+        fix=POWER_CYCLE
+        if logged
+        else "Run nvidia-smi outside any job: a device cgroup hides GPUs. If it is still absent, power-cycle.",
+        drain=bool(logged),
+    )
+
+
+def _off_contract(want: Profile, census: Census | None, gpus: Gpus | Unseen) -> Iterator[Finding]:
+    due = want.gpu.count
+    if census and due and census.count != due:
+        yield _miscount(census, due, "the profile says", short=census.count < due)
+    model = want.gpu.model
+    for gpu in gpus.devices if model and not isinstance(gpus, Unseen) else ():
+        if model and gpu.name and model.lower() not in gpu.name.lower():
+            yield Finding(
+                f"{gpu.label} is {gpu.name}, and the profile says {model}",
+                gpu.label,
+                observed=gpu.name,
+                expected=model,
+                evidence=gpu.evidence("name"),
+                related=gpu.names,
+                fix="Put the node in the group of its hardware, or correct the profile.",
+                drain=False,
+            )
+
+
+def _miscount(census: Census, due: int, source: str, short: bool, node: str | None = None) -> Finding:
+    return Finding(
+        f"the node has {counted(census.count, 'GPU')}, and {source} {due}",
+        observed=census.count,
+        expected=due,
+        evidence=[f"GPUs found: {', '.join(census.addresses) or 'none'}"],
+        status=FAIL if short else WARN,
+        node=node,
+        # Naming the numbers that nobody holds keeps the other GPUs' faults from folding under this.
+        related=[f"GPU{index}" for index in range(census.count, max(due, census.count + 1))],
+        fix=None
+        if short
+        else "If the node was built so, state its count in a profile. If not, power-cycle it.",
+    )
+
+
+@count.also
+def fills_its_baseboard(census: Census, manager: FabricManager | None) -> Iterator[Finding]:
+    if manager and manager.switches and not census.contracted and 0 < census.count < BASEBOARD_GPUS:
+        yield _miscount(census, BASEBOARD_GPUS, "a baseboard with NVSwitches holds", short=False)
+
+
+@count.also
+def matches_its_peers(peers: Peers[Census]) -> Iterator[Finding]:
+    by_model: dict[str, dict[str, int]] = {}
+    for name, census in peers.seen.items():
+        if census.count:
+            by_model.setdefault(census.model, {})[name] = census.count
+    for counts in by_model.values():
+        agreed = consensus(counts)
+        due = agreed.usual or max(counts.values())
+        source = f"{len(agreed.camps[due])} of its {counted(len(counts) - 1, 'peer')} have"
+        for name, found in counts.items():
+            if found < due and not peers.seen[name].contracted:
+                short = agreed.usual is not None and 2 * found > due
+                yield _miscount(peers.seen[name], due, source, short, name)
+
+
+@count.also
+def has_any_like_its_kind(fleet: Fleet[Census]) -> Iterator[Finding]:
+    """A node that lost every GPU has no peers left but those of its product name."""
+    by_product: dict[str, dict[str, Census]] = {}
+    for name, census in fleet.seen.items():
+        if census.product:
+            by_product.setdefault(census.product, {})[name] = census
+    for product, nodes in by_product.items():
+        having = [census.count for census in nodes.values() if census.count]
+        bare = [name for name, census in nodes.items() if not census.count and not census.contracted]
+        for name in bare if len(having) >= len(bare) else ():
+            yield Finding(
+                f"no GPU is on the PCI bus, and other nodes of this product ({product}) have them",
+                observed=0,
+                expected=max(having),
+                evidence=[f"{len(having)} of {len(nodes)} nodes of this product have GPUs"],
+                status=WARN,
+                node=name,
+                fix=f"Check the power of its GPU tray and power-cycle it. {DECLARE}",
+            )

@@ -1,0 +1,44 @@
+from collections.abc import Iterator
+
+from railcheck.checks.facts.gpu.gpudirect import GpuDirect
+from railcheck.checks.facts.gpu.smi import Gpus
+from railcheck.checks.facts.presence import Presence, no_gpus, no_rdma
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed
+from railcheck.checks.rules.gpu.common import all_desktop
+from railcheck.inventory.profile import Profile
+
+
+def no_use_for_gpudirect(want: Profile, bus: Presence | None, gpus: Gpus | None) -> str | None:
+    if want.gpu.gpudirect is False:
+        return "no GPUDirect RDMA by contract"
+    if not want.gpu.gpudirect and all_desktop(gpus):
+        return "desktop GPUs have no GPUDirect RDMA"
+    return no_gpus(want, bus) or no_rdma(want, bus)
+
+
+@check(
+    "gpu.gdr",
+    severity=WARN,
+    fix="Run `modprobe nvidia_peermem` and list it in /etc/modules-load.d; it needs NVIDIA's OFED. "
+    "Or install the open kernel driver, which uses DMA-BUF on Linux 5.12 and later.",
+    follows=("gpu.count", "rdma.stack"),
+    unless=no_use_for_gpudirect,
+)
+def gdr(direct: GpuDirect, want: Profile) -> Iterator[Finding]:
+    """NICs can read and write GPU memory directly (GPUDirect RDMA).
+
+    Without it, every message is copied through host memory. There are two means: the nvidia_peermem
+    module, or DMA-BUF, which needs the open kernel driver and Linux 5.12 or a backport, and neither
+    peermem nor a vendor's OFED. It reads the loaded modules and /proc/driver/nvidia/version. It
+    warns when there is neither, and fails if the profile says `gpudirect: true`.
+    """
+    if direct.path == "none":
+        yield Finding(
+            f"there is no GPUDirect RDMA: {direct.detail}",
+            "gpudirect",
+            observed="none",
+            expected="peermem or dma-buf",
+            evidence=direct.evidence,
+            status=FAIL if want.gpu.gpudirect else WARN,
+        )
+    yield passed(f"GPUDirect RDMA by {direct.path}: {direct.detail}", direct.path)

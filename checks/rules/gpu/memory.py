@@ -1,0 +1,119 @@
+from collections.abc import Iterator
+
+from railcheck.checks.facts.gpu.smi import Gpu, Gpus
+from railcheck.checks.facts.presence import no_gpus
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped
+from railcheck.checks.model.result import Status
+from railcheck.checks.rules.gpu.common import RESET, RETURN, counted, unread
+from railcheck.inventory.profile import Profile
+
+WATCH = "It still works. Run `dcgmi diag -r 3` when it is next idle, and ask the vendor about a replacement."
+SET_ECC = "Drain the node, run `nvidia-smi -i ADDRESS -e 1` (0 turns it off) and reboot."
+DATA_CENTRE_BRANDS = ("NVIDIA", "Tesla")
+
+# A flag that the driver raises, what it means, and the fix; gravest first.
+FLAGS = (
+    ("remap_failed", "could not remap a faulty memory row", RETURN),
+    ("unrepairable_memory", "has memory that cannot be repaired", RETURN),
+    ("sram_threshold_exceeded", "has had more uncorrectable SRAM errors than NVIDIA allows", RETURN),
+    ("remap_pending", "has a row remapping pending", RESET),
+    ("retirement_pending", "has a page retirement pending", RESET),
+    ("channel_repair_pending", "has a memory channel repair pending", RESET),
+    ("tpc_repair_pending", "has a TPC repair pending", RESET),
+)
+UNCORRECTABLE = ("dram_uncorrectable", "sram_uncorrectable", "sram_parity_uncorrectable")
+
+
+@check("gpu.memory", severity=FAIL, fix=RESET, drain=True, follows=("gpu.count",), unless=no_gpus)
+def memory(
+    gpus: Gpus, want: Profile, *, max_uncorrectable_rows: float = 7, max_retired_pages: float = 59
+) -> Iterator[Finding]:
+    """GPU memory has no uncorrectable error and no repair outstanding.
+
+    Reads `nvidia-smi -q`. It fails for an uncorrectable ECC error since the driver loaded and for a
+    repair that waits for a reset, since jobs can still be given the faulty memory. It fails, and
+    the GPU is to be returned, when a repair was not possible. Rows that were remapped are mended
+    and no fault, but it warns when they are many or when a bank has no spare row left.
+
+    ECC that is off warns on a data-centre GPU, and fails where the profile asks for it.
+    Workstation and desktop cards ship with it off.
+    """
+    for gpu in gpus.devices:
+        yield from _faults(gpu)
+        yield from _wear(gpu, max_uncorrectable_rows, max_retired_pages)
+        yield from _ecc_mode(gpu, want.gpu.ecc)
+        if not _was_read(gpu):
+            yield unread(gpu, "memory errors", gpu.address)
+    with_ecc = [gpu for gpu in gpus.devices if gpu.ecc]
+    with_repairs = [
+        x for x in gpus.devices if x.remap_pending is not None or x.retirement_pending is not None
+    ]
+    if not with_ecc and not with_repairs:
+        yield skipped("these GPUs report neither ECC errors nor repairs")
+        return
+    yield passed(
+        f"no uncorrectable error on {counted(len(with_ecc), 'GPU')} with ECC on, "
+        f"and no repair outstanding on {counted(len(with_repairs), 'GPU')} that report repairs",
+        {"ecc_on": len(with_ecc), "remapped_rows": sum(gpu.rows_uncorrectable or 0 for gpu in gpus.devices)},
+    )
+
+
+def _was_read(gpu: Gpu) -> bool:
+    if "ecc" not in gpu.lines or (gpu.ecc and "dram_uncorrectable" not in gpu.lines):
+        return False
+    # Where repairs are N/A, as under MIG, the next section shows that they were not cut off.
+    return "remap_failed" in gpu.lines or ("temperature_c" in gpu.lines and not gpu.errors)
+
+
+def _finding(
+    gpu: Gpu, what: str, fields: tuple[str, ...], fix: str, expected: object, status: Status = FAIL
+) -> Finding:
+    return Finding(
+        f"{gpu.label} {what}",
+        gpu.address,
+        observed={field: getattr(gpu, field) for field in fields if field in gpu.lines},
+        expected=expected,
+        evidence=gpu.evidence(*fields),
+        status=status,
+        related=gpu.names,
+        fix=fix,
+        drain=fix != SET_ECC,
+    )
+
+
+def _faults(gpu: Gpu) -> Iterator[Finding]:
+    for flag, what, fix in FLAGS:
+        if getattr(gpu, flag):
+            rows = gpu.rows_uncorrectable if flag.startswith("remap") else None
+            detail = f" ({counted(rows, 'row')} with uncorrectable errors)" if rows else ""
+            fields = (flag, "rows_uncorrectable") if rows else (flag,)
+            yield _finding(gpu, what + detail, fields, fix, {flag: False})
+    if errors := sum(getattr(gpu, field) or 0 for field in UNCORRECTABLE):
+        what = f"has had {counted(errors, 'uncorrectable ECC error')} since the driver loaded"
+        yield _finding(gpu, what, UNCORRECTABLE, RESET, 0)
+
+
+def _wear(gpu: Gpu, max_rows: float, max_pages: float) -> Iterator[Finding]:
+    if gpu.banks_without_spares and not gpu.remap_failed:
+        what = f"has {counted(gpu.banks_without_spares, 'memory bank')} with no spare row left"
+        yield _finding(gpu, what, ("banks_without_spares",), WATCH, 0, WARN)
+    if (gpu.rows_uncorrectable or 0) > max_rows:
+        what = f"has remapped {gpu.rows_uncorrectable} rows after uncorrectable errors"
+        yield _finding(gpu, what, ("rows_uncorrectable",), WATCH, f"at most {max_rows:g}", WARN)
+    if (pages := (gpu.retired_single_bit or 0) + (gpu.retired_double_bit or 0)) > max_pages:
+        fields = ("retired_single_bit", "retired_double_bit")
+        yield _finding(
+            gpu, f"has retired {pages} memory pages", fields, WATCH, f"at most {max_pages:g}", WARN
+        )
+
+
+def _ecc_mode(gpu: Gpu, promised: bool | None) -> Iterator[Finding]:
+    fields = ("ecc", "ecc_pending")
+    due = promised or (promised is None and gpu.brand in DATA_CENTRE_BRANDS and gpu.ecc is not None)
+    if due and "ecc" in gpu.lines and not gpu.ecc:
+        what = "has ECC off, so memory errors go unnoticed"
+        yield _finding(gpu, what, fields, SET_ECC, {"ecc": True}, FAIL if promised else WARN)
+    elif due and gpu.ecc_pending is False:
+        yield _finding(gpu, "will turn ECC off at the next reboot", fields, SET_ECC, {"ecc": True}, WARN)
+    elif promised is False and gpu.ecc:
+        yield _finding(gpu, "has ECC on, and the profile says off", fields, SET_ECC, {"ecc": False}, WARN)

@@ -1,0 +1,143 @@
+from collections.abc import Iterator
+
+from railcheck.checks.facts.gpu.inlet import Inlet
+from railcheck.checks.facts.gpu.smi import Gpu, Gpus
+from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.presence import no_gpus
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.fact import Unseen
+from railcheck.checks.rules.gpu.common import counted, is_vgpu, unread
+from railcheck.checks.rules.gpu.throttle import COOLING
+from railcheck.checks.rules.peers import spread
+
+LIKE_LOAD_SHARE = 0.15
+"""GPUs are under a like load if their power differs by less than this share of the limit."""
+SIGMAS = 3
+
+
+@check("gpu.thermal", severity=WARN, fix=COOLING, follows=("gpu.count", "gpu.throttle"), unless=no_gpus)
+def thermal(
+    gpus: Gpus, inlet: Inlet | None, *, min_margin_c: float = 5, above_siblings_c: float = 20
+) -> Iterator[Finding]:
+    """GPUs run well under their own temperature limits, in air that is cool enough.
+
+    Reads `nvidia-smi -q` and `ipmitool sdr type Temperature`. It warns when a GPU or its memory has
+    little margin to the highest operating temperature that it reports, and fails past it. It warns
+    of a GPU that is far hotter than siblings that draw about the same power.
+
+    Inlet air warns outside ASHRAE's recommended 18 to 27 °C, and fails outside the 15 to 32 °C
+    allowed for class A1. Where there is no ipmitool, BMC or inlet sensor, the GPUs are judged alone
+    and the result says so.
+    """
+    devices = [gpu for gpu in gpus.devices if not is_vgpu(gpu)]
+    temperatures_c = [gpu.temperature_c for gpu in devices if gpu.temperature_c is not None]
+    uneven = max(temperatures_c, default=0) - min(temperatures_c, default=0) > above_siblings_c
+    for gpu in devices:
+        margins = _margins_c(gpu)
+        if gpu.temperature_c is None or not margins or "memory_temperature_c" not in gpu.lines:
+            yield unread(gpu, "temperature and its limit")
+        for part, (temperature_c, margin_c) in margins.items():
+            if margin_c < min_margin_c:
+                yield _little_margin(gpu, part, temperature_c, margin_c, min_margin_c)
+        if uneven:
+            yield from _above_siblings(gpu, devices, above_siblings_c)
+    if not temperatures_c:
+        yield skipped("only the host sees the temperature of a vGPU")
+        return
+    message = f"the hottest of {counted(len(temperatures_c), 'GPU')} is at {max(temperatures_c)} °C"
+    inlet_c = inlet.temperature_c if inlet else None
+    if inlet_c is not None:
+        message += f", with inlet air at {inlet_c:g} °C"
+    else:
+        message += f"; inlet air was not read{f': {inlet.detail}' if inlet else ''}"
+    yield passed(message, {"temperatures_c": temperatures_c, "inlet_c": inlet_c})
+
+
+def _margins_c(gpu: Gpu) -> dict[str, tuple[int, int]]:
+    """The temperature and the margin of each part that states a limit."""
+    margins = {}
+    limit_c = gpu.max_operating_c or gpu.slowdown_c
+    if gpu.temperature_c is not None and gpu.margin_c is not None:
+        margins[gpu.label] = gpu.temperature_c, gpu.margin_c
+    elif gpu.temperature_c is not None and limit_c:
+        margins[gpu.label] = gpu.temperature_c, limit_c - gpu.temperature_c
+    if (memory_c := gpu.memory_temperature_c) is not None and gpu.memory_max_operating_c:
+        margins[f"the memory of {gpu.label}"] = memory_c, gpu.memory_max_operating_c - memory_c
+    return margins
+
+
+def _little_margin(gpu: Gpu, part: str, temperature_c: int, margin_c: int, min_margin_c: float) -> Finding:
+    fields = (
+        "temperature_c",
+        "margin_c",
+        "max_operating_c",
+        "memory_temperature_c",
+        "memory_max_operating_c",
+    )
+    return Finding(
+        f"{part} is at {temperature_c} °C, {abs(margin_c)} °C {'over' if margin_c < 0 else 'under'} its limit",
+        gpu.label,
+        observed={"temperature_c": temperature_c, "margin_c": margin_c},
+        expected={"margin_c": min_margin_c},
+        evidence=gpu.evidence(*fields),
+        status=FAIL if margin_c < 0 else WARN,
+        related=gpu.names,
+    )
+
+
+def _above_siblings(gpu: Gpu, devices: list[Gpu], above_c: float) -> Iterator[Finding]:
+    if gpu.temperature_c is None or gpu.power_w is None or not gpu.power_limit_w:
+        return
+    alike = [
+        each.temperature_c
+        for each in devices
+        if each.name == gpu.name
+        and each.temperature_c is not None
+        and each.power_w is not None
+        and abs(each.power_w - gpu.power_w) <= LIKE_LOAD_SHARE * gpu.power_limit_w
+    ]
+    usual = spread(alike)
+    if usual and usual.excess(gpu.temperature_c, SIGMAS, above_c) > 0:
+        yield Finding(
+            f"{gpu.label} is at {gpu.temperature_c} °C, and siblings under the same load are at "
+            f"{usual.median:.0f} °C",
+            gpu.label,
+            observed={"temperature_c": gpu.temperature_c},
+            expected={"temperature_c": usual.median},
+            evidence=gpu.evidence("temperature_c", "power_w"),
+            related=gpu.names,
+        )
+
+
+@thermal.also
+def inlet_air(
+    inlet: Inlet | Unseen,
+    node: Platform | None,
+    *,
+    inlet_min_c: float = 18,
+    inlet_max_c: float = 27,
+    inlet_allowed_min_c: float = 15,
+    inlet_allowed_max_c: float = 32,
+) -> Iterator[Finding]:
+    if isinstance(inlet, Unseen):
+        if not inlet.not_asked and not (node and node.virtual):
+            yield unknown(inlet, "inlet")
+        return
+    air_c = inlet.temperature_c
+    if air_c is None:
+        return
+    if inlet_min_c <= air_c <= inlet_max_c:
+        yield passed(f"inlet air is at {air_c:g} °C", {"inlet_c": air_c})
+        return
+    allowed = inlet_allowed_min_c <= air_c <= inlet_allowed_max_c
+    low_c, high_c = (inlet_min_c, inlet_max_c) if allowed else (inlet_allowed_min_c, inlet_allowed_max_c)
+    yield Finding(
+        f"inlet air is at {air_c:g} °C, outside the {'recommended' if allowed else 'allowed'} "
+        f"{low_c:g} to {high_c:g} °C",
+        "inlet",
+        observed={"inlet_c": air_c},
+        expected={"inlet_c": [inlet_min_c, inlet_max_c]},
+        evidence=[inlet.detail],
+        status=WARN if allowed else FAIL,
+        fix="Check the room's cooling, the aisle's containment and the rack's blanking panels.",
+    )

@@ -1,0 +1,125 @@
+from collections.abc import Iterator
+
+from railcheck.checks.facts.gpu.smi import Gpu, Gpus
+from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.presence import no_gpus
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped
+from railcheck.checks.model.fact import Samples
+from railcheck.checks.rules.gpu.common import counted, is_vgpu, unread
+from railcheck.checks.rules.rates import duration, growths
+from railcheck.inventory.profile import Profile
+
+POWER = "Check the power supplies, their feeds and the BMC's event log; then power-cycle the node."
+COOLING = "Check the fans or the coolant flow, the inlet air and the GPU's heat sink."
+SET_LIMIT = "Set it with `nvidia-smi -i ADDRESS -pl WATTS`, or state the site's cap as `gpu.power_limit_w`."
+
+# Each reason's field, its name, its status and the fix. The first that is active explains the rest.
+REASONS = (
+    ("power_brake", "the hardware power brake", FAIL, POWER),
+    ("hw_thermal_slowdown", "hardware thermal slowdown", FAIL, COOLING),
+    ("hw_slowdown", "hardware slowdown", FAIL, f"{POWER} {COOLING}"),
+    ("sw_thermal_slowdown", "software thermal slowdown", WARN, COOLING),
+)
+TIMERS = {
+    "power_brake_us": ("the hardware power brake", POWER),
+    "hw_thermal_us": ("hardware thermal slowdown", COOLING),
+    "sw_thermal_us": ("software thermal slowdown", COOLING),
+}
+US_PER_S = 1e6
+
+
+@check("gpu.throttle", severity=FAIL, fix=POWER, drain=True, follows=("gpu.count",), unless=no_gpus)
+def throttle(
+    reads: Samples[Gpus],
+    want: Profile,
+    node: Platform | None,
+    *,
+    slowed_s_per_hour: float = 10,
+    power_tolerance_percent: float = 1,
+) -> Iterator[Finding]:
+    """No GPU is held back by its power supply, its temperature or a lowered power limit.
+
+    Reads `nvidia-smi -q`. One slow GPU sets the pace of a whole job. It fails while the power brake
+    or a hardware slowdown is active. It warns of software thermal slowdown, and of time spent slowed
+    down since an earlier reading, on drivers that count it. A power limit under the GPU's default
+    warns; one under the profile's fails, with no drain. Idling, and the software power cap under
+    load, are normal.
+    """
+    gpus = [gpu for gpu in reads[-1].value.devices if not is_vgpu(gpu)]
+    earlier = [each.value for each in reads[:-1] if not each.previous_run]
+    spent = growths(reads, _timers, node)
+    for gpu in gpus:
+        if active := _active(gpu, earlier):
+            yield active
+        for field, (name, fix) in () if active else TIMERS.items():
+            growth = spent.get((gpu.uuid, gpu.address, field))
+            window = growth and growth.over(slowed_s_per_hour * US_PER_S)
+            if window:
+                yield Finding(
+                    f"{gpu.label} spent {window.grew / US_PER_S:.1f} s of the last "
+                    f"{duration(window.seconds)} under {name}",
+                    gpu.label,
+                    observed={"slowed_s_per_hour": round(window.per_hour / US_PER_S, 1)},
+                    expected={"slowed_s_per_hour": slowed_s_per_hour},
+                    evidence=gpu.evidence(field),
+                    status=WARN,
+                    related=gpu.names,
+                    fix=fix,
+                )
+        yield from _power_limit(gpu, want.gpu.power_limit_w, power_tolerance_percent)
+        if gpu.hw_slowdown is None or "default_power_limit_w" not in gpu.lines:
+            yield unread(gpu, "slowdown reasons and power limits")
+    limits_w = sorted({gpu.power_limit_w for gpu in gpus if gpu.power_limit_w})
+    if gpus:
+        yield passed(f"no slowdown on {counted(len(gpus), 'GPU')}", {"power_limit_w": limits_w})
+    else:
+        yield skipped("only the host sees why a vGPU slows down")
+
+
+def _timers(gpus: Gpus) -> dict[tuple[str, str, str], int]:
+    return {
+        (gpu.uuid, gpu.address, field): spent_us
+        for gpu in gpus.devices
+        for field in TIMERS
+        if (spent_us := getattr(gpu, field)) is not None
+    }
+
+
+def _active(gpu: Gpu, earlier: list[Gpus]) -> Finding | None:
+    for field, name, status, fix in REASONS:
+        if not getattr(gpu, field):
+            continue
+        # The bare flag is also raised for a moment while the clocks change.
+        before = (gpus.at(gpu.address) for gpus in earlier)
+        passing = field == "hw_slowdown" and any(each and not each.hw_slowdown for each in before)
+        clock = f", at {gpu.sm_clock_mhz} of {gpu.max_sm_clock_mhz} MHz"
+        return Finding(
+            f"{gpu.label} is held back by {name}{clock if gpu.busy and gpu.max_sm_clock_mhz else ''}",
+            gpu.label,
+            observed={"reason": field, "sm_clock_mhz": gpu.sm_clock_mhz},
+            expected="no slowdown",
+            evidence=gpu.evidence(field, "hw_slowdown", "sm_clock_mhz"),
+            status=WARN if passing else status,
+            related=gpu.names,
+            fix=fix,
+        )
+    return None
+
+
+def _power_limit(gpu: Gpu, promised_w: float | None, tolerance_percent: float) -> Iterator[Finding]:
+    limit_w, due_w = gpu.power_limit_w, promised_w or gpu.default_power_limit_w
+    if not limit_w or not due_w or abs(limit_w - due_w) <= due_w * tolerance_percent / 100:
+        return
+    if limit_w < due_w or promised_w:
+        source = "the profile says" if promised_w else "its default is"
+        yield Finding(
+            f"the power limit of {gpu.label} is {limit_w:g} W, and {source} {due_w:g} W",
+            gpu.label,
+            observed={"power_limit_w": limit_w},
+            expected={"power_limit_w": due_w},
+            evidence=gpu.evidence("power_limit_w", "default_power_limit_w"),
+            status=FAIL if promised_w and limit_w < due_w else WARN,
+            related=gpu.names,
+            fix=SET_LIMIT,
+            drain=False,
+        )

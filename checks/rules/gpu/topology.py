@@ -1,0 +1,182 @@
+from collections.abc import Iterator, Mapping
+
+from railcheck.checks.facts.gpu.smi import Gpus
+from railcheck.checks.facts.gpu.topo import GpuTopology, PeerAccess
+from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.presence import no_gpus
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.fact import Unseen
+from railcheck.checks.model.result import Status
+from railcheck.checks.rules.gpu.common import all_desktop, counted, listed, names_of
+from railcheck.checks.rules.gpu.nvlink import RETRAIN
+from railcheck.checks.rules.peers import consensus
+from railcheck.checks.topology.pci import PciTree
+from railcheck.inventory.profile import Profile
+
+LARGEST_DIRECT_MESH = 4
+"""More GPUs than this are all joined only through NVSwitches, where NV# is a GPU's whole count."""
+REFUSALS = {
+    "CNS": "chipset not supported",
+    "TNS": "topology not supported",
+    "NS": "not supported",
+    "DR": "disabled by a driver option",
+    "U": "unknown",
+}
+
+Pairs = Mapping[str, set[str]]
+
+
+@check(
+    "gpu.topology",
+    severity=FAIL,
+    fix=RETRAIN,
+    drain=True,
+    follows=("gpu.count", "gpu.nvlink", "pcie.acs", "host.iommu", "pcie.bar"),
+    unless=no_gpus,
+)
+def topology(topo: GpuTopology, want: Profile, gpus: Gpus | None) -> Iterator[Finding]:
+    """GPUs reach each other over NVLink where that is due, and can read each other's memory.
+
+    Reads `nvidia-smi topo -m` and `topo -p2p r`. It fails for a GPU that is reached over PCIe (PIX,
+    PXB, PHB, NODE or SYS) where the profile promises NVLink or its siblings are all joined by it,
+    and for one with fewer NVLinks than its siblings. Among cards joined in pairs by bridges it
+    warns. A server with no NVLink is not faulty for that, and GPUs in MIG mode are left out.
+
+    Peer access that is refused fails between GPUs joined by NVLink. Over PCIe it warns, and names
+    ACS, a small BAR or the hypervisor where it sees one; it is not expected between sockets or of
+    desktop cards.
+    """
+    labels = _not_in_mig(topo.gpus, gpus)
+    if len(labels) < 2:
+        yield skipped("one GPU has no peer" if len(topo.gpus) < 2 else "GPUs in MIG mode have no peers")
+        return
+    promised = want.gpu.interconnect == "nvlink"
+    if not topo.shows_nvlink:
+        yield (unknown if promised else skipped)("this matrix leaves NVLink out: save `nvidia-smi topo -m`")
+        return
+    links = {gpu: {other: topo.nvlinks[gpu][other] for other in labels if other != gpu} for gpu in labels}
+    widest = {gpu: max(its.values()) for gpu, its in links.items()}
+    joined = [gpu for gpu in labels if widest[gpu]]
+    meshed = len(joined) > 2 and all(links[one][other] for one in joined for other in joined if one != other)
+    if promised or (meshed and 2 * len(joined) > len(labels)):
+        apart = {gpu: {other for other, count in its.items() if not count} for gpu, its in links.items()}
+        yield from _over_pcie(apart, topo, gpus)
+    switched = meshed and len(joined) > LARGEST_DIRECT_MESH
+    due = max(*widest.values(), want.gpu.nvlinks or 0) if switched else consensus(widest).usual or 0
+    for gpu in joined if promised or meshed else labels:
+        if widest[gpu] < due:
+            yield Finding(
+                f"{gpu} reaches its peers over at most {counted(widest[gpu], 'NVLink')}, where {due} are due",
+                gpu,
+                observed=f"NV{widest[gpu]}",
+                expected=f"NV{due}",
+                evidence=[topo.header, topo.rows[gpu]],
+                status=FAIL if promised or meshed else WARN,
+                related=names_of([gpu], gpus),
+            )
+    paths = sorted({topo.paths[gpu][other] for gpu, its in links.items() for other in its})
+    yield passed(f"{len(labels)} GPUs reach each other at {listed(paths)}", paths)
+
+
+def _not_in_mig(labels: tuple[str, ...], gpus: Gpus | None) -> list[str]:
+    in_mig = {gpu.label for gpu in gpus.devices if gpu.mig} if gpus else set()
+    return [label for label in labels if label not in in_mig]
+
+
+def _culprits(pairs: Pairs) -> Iterator[tuple[str | None, list[str]]]:
+    """The fewest GPUs that explain the bad pairs, each with its partners. None stands for all of them."""
+    left = {gpu: set(others) for gpu, others in pairs.items()}
+    if all(left.values()) and len({len(others) for others in left.values()}) == 1:
+        yield None, list(left)
+        return
+    while any(left.values()):
+        worst = max(left, key=lambda gpu: len(left[gpu]))
+        partners = left.pop(worst)
+        yield worst, [gpu for gpu in pairs if gpu in partners]
+        for others in left.values():
+            others.discard(worst)
+
+
+def _over_pcie(apart: Pairs, topo: GpuTopology, gpus: Gpus | None) -> Iterator[Finding]:
+    for gpu, others in _culprits(apart):
+        shown = gpu or others[0]
+        paths = sorted({topo.paths[shown][other] for other in apart[shown]})
+        who = f"{gpu} reaches {listed(others)}" if gpu else f"all {len(others)} GPUs reach peers"
+        yield Finding(
+            f"{who} over PCIe ({listed(paths)}), where NVLink is due",
+            gpu,
+            observed=paths,
+            expected="NV#",
+            evidence=[topo.header, topo.rows[shown]],
+            related=names_of([gpu] if gpu else others, gpus),
+        )
+
+
+@topology.also
+def peer_access(
+    access: PeerAccess | Unseen,
+    topo: GpuTopology | None,
+    gpus: Gpus | None,
+    tree: PciTree | None,
+    node: Platform | None,
+) -> Iterator[Finding]:
+    if isinstance(access, Unseen):
+        if topo and len(_not_in_mig(topo.gpus, gpus)) > 1:
+            raise access
+        return
+    labels = _not_in_mig(tuple(access.refused), gpus)
+    refused: dict[Status, dict[str, set[str]]] = {
+        each: {gpu: set() for gpu in labels} for each in (FAIL, WARN)
+    }
+    for gpu in labels:
+        for other, reason in access.refused[gpu].items():
+            path = topo.paths.get(gpu, {}).get(other, "") if topo else ""
+            over_nvlink = path.startswith("NV")
+            excused = reason == "GNS" or (not over_nvlink and (path == "SYS" or all_desktop(gpus)))
+            if other in labels and not excused:
+                refused[FAIL if over_nvlink else WARN][gpu].add(other)
+    for status, pairs in refused.items():
+        for culprit, others in _culprits(pairs) if labels else ():
+            gpu = culprit or others[0]
+            other = min(pairs[gpu])
+            reason = access.refused[gpu][other]
+            cause, fix = _cause(gpu, other, gpus, tree, node)
+            who = (
+                f"{culprit} has no peer access to {listed(others)}"
+                if culprit
+                else "no GPU has full peer access"
+            )
+            yield Finding(
+                f"{who} ({REFUSALS[reason]}){cause if status is WARN else ', though NVLink joins them'}",
+                culprit,
+                observed=reason,
+                expected="OK",
+                evidence=[access.rows[gpu]],
+                status=status,
+                related=names_of([culprit] if culprit else others, gpus),
+                fix=fix if status is WARN else None,
+            )
+    if len(labels) > 1:
+        without = sum(map(len, access.refused.values()))
+        yield passed(
+            f"no peer access is missing where it is due among {len(labels)} GPUs", {"refused": without}
+        )
+
+
+def _cause(
+    label: str, other: str, gpus: Gpus | None, tree: PciTree | None, node: Platform | None
+) -> tuple[str, str]:
+    """What may be in the way over PCIe, and its fix."""
+    pair = [gpu for gpu in gpus.devices if gpu.label in (label, other)] if gpus else []
+    if node and node.virtual:
+        return "; the hypervisor may not allow it", "Have the host put the GPUs in one peer-to-peer clique."
+    placed = [gpu.address for gpu in pair if tree and gpu.address in tree.functions]
+    if tree and len(placed) == 2 and (bridges := tree.redirecting(*placed)):
+        return f"; ACS redirects at {bridges[0].address}", "Turn ACS redirection off: see pcie.acs."
+    for gpu in pair:
+        if gpu.bar1_mib and gpu.memory_mib and gpu.bar1_mib < gpu.memory_mib:
+            return (
+                f"; BAR1 of {gpu.label} is only {gpu.bar1_mib} MiB",
+                "Turn on Above 4G decoding and Resizable BAR in the BIOS: see pcie.bar.",
+            )
+    return "", "Check that the IOMMU is off or in passthrough (host.iommu), and the driver's NVreg options."

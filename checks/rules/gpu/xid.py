@@ -1,0 +1,179 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from railcheck.checks.facts.gpu.fabric_manager import FabricLog
+from railcheck.checks.facts.gpu.smi import Complaints, Gpus
+from railcheck.checks.facts.gpu.xid_codes import (
+    FALLEN_OFF_THE_BUS,
+    NVLINK5,
+    RECOVERY_ACTION_CHANGED,
+    SWITCH_ERRORS,
+    recovery_action,
+)
+from railcheck.checks.facts.gpu.xids import Kind, Occurrence, Xids
+from railcheck.checks.facts.host.kernel_log import ago
+from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.presence import no_gpus
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed
+from railcheck.checks.rules.gpu.common import REBOOT, RESET, RETURN, listed, lost_names
+
+HOUR_S = 3600
+ACTIONS = {"return": RETURN, "reboot": REBOOT, "reset": RESET}
+"""Gravest first."""
+NO_ACTION = {
+    "application": "The node needs nothing: tell the job's owner. If different jobs meet it on the same "
+    "GPU, run `dcgmi diag -r 3`.",
+    "unclassified": "Look the code up in NVIDIA's Xid catalogue.",
+}
+WATCH = "No action is due now. If it recurs, save `nvidia-bug-report.sh` and run `dcgmi diag -r 3`."
+SWITCH_RESET = "Drain the node and reboot it, to reset every GPU and NVSwitch. If it recurs, call the vendor."
+ORIGINS = {
+    "application": "an application fault",
+    "hardware": "a hardware fault",
+    "driver": "a driver or firmware fault",
+    "unclassified": "of unknown origin",
+}
+SYMPATHETIC = (45, 74, *NVLINK5, RECOVERY_ACTION_CHANGED)
+"""What the other GPUs log when one leaves the bus."""
+
+
+@dataclass(frozen=True)
+class _Judge:
+    gpus: Gpus | None
+    said: Complaints | None
+    recent_s: float
+    remembered_s: float
+    undercounted: bool = False
+
+    def finding(self, kind: Kind, occurrences: list[Occurrence], fallen: list[str]) -> Finding | None:
+        """None for what is too old to matter."""
+        what, origin, action = kind.meaning
+        kept = [each for each in occurrences if (each.age_s or 0) <= self.remembered_s]
+        last = kept[-1] if kept else None
+        current = last and last.current_boot and not last.recovered and (last.age_s or 0) <= self.recent_s
+        if last is None or (not current and action == "none"):
+            return None
+        names = self._names(kind.address)
+        ports = sorted({each.port for each in kept if each.port is not None})
+        where = f"{names[0]} ({kind.address})" if len(names) > 1 else kind.address
+        where = f"NVSwitch {where}" if kind.family == "SXid" else where
+        where += f", port {listed(ports)}" if ports else ""
+        due = action if current or action == "return" else "none"
+        fix = ACTIONS.get(due) or NO_ACTION.get(origin, WATCH)
+        follows_a_fall = kind.family == "SXid" or kind.code in SYMPATHETIC
+        return Finding(
+            f"{kind.family} {kind.code} on {where}, {self._when(kept)}: {what}; {ORIGINS[origin]}, action: {due}",
+            kind.address,
+            observed={
+                kind.family.lower(): kind.code,
+                "count": len(kept),
+                "age_s": None if last.age_s is None else round(last.age_s),
+                "current_boot": last.current_boot,
+                "origin": origin,
+                "action": due,
+            },
+            expected="no Xid",
+            evidence=[each.line for each in kept[-5:]],
+            status=FAIL if current and action != "none" else WARN,
+            related=[*names, *(fallen if follows_a_fall else ())],
+            fix=SWITCH_RESET if kind.family == "SXid" and due != "none" else fix,
+        )
+
+    def _names(self, address: str) -> tuple[str, ...]:
+        if self.gpus and (gpu := self.gpus.at(address)):
+            return gpu.names
+        lost = self.said.lost if self.said else ()
+        return next((each.names for each in lost if each.address == address), (address,))
+
+    def _when(self, occurrences: list[Occurrence]) -> str:
+        last, count = occurrences[-1], len(occurrences)
+        words = ["once" if count == 1 else f"{'at least ' if self.undercounted else ''}{count} times"]
+        if last.age_s is not None:
+            words.append(ago(last.age_s) if count == 1 else f"last {ago(last.age_s)}")
+        if not last.current_boot:
+            words.append("before the last reboot")
+        elif last.recovered:
+            words.append("since recovered")
+        return ", ".join(words)
+
+
+def _gravity(kind: Kind) -> tuple[bool, int, bool]:
+    """The first finding on a GPU leads its result, and Xid 154 only repeats another's action."""
+    action = kind.meaning.action
+    rank = list(ACTIONS).index(action) if action in ACTIONS else len(ACTIONS)
+    return kind.code == RECOVERY_ACTION_CHANGED, rank, kind.meaning.origin == "application"
+
+
+@check("gpu.xid", severity=FAIL, fix=RESET, drain=True, follows=("gpu.count", "gpu.memory"), unless=no_gpus)
+def xid(
+    log: Xids,
+    gpus: Gpus | None,
+    said: Complaints | None,
+    *,
+    recent_hours: float = 24,
+    remembered_hours: float = 168,
+) -> Iterator[Finding]:
+    """The GPU and NVSwitch drivers have logged no error that needs action.
+
+    Reads Xid and SXid messages from the kernel log and Fabric Manager's log, and the recovery action
+    in `nvidia-smi -q`. Each code is reported once for each device, with its count, its age, its
+    origin and the action from NVIDIA's catalogue: none, reset, reboot or return.
+
+    A recent error of this boot fails if it needs action, and warns if it does not. An application's
+    fault never fails. An error that needed action only warns once it is older than `recent_hours`,
+    or the node has rebooted, or the GPU has recovered; after `remembered_hours` it is dropped.
+    A saved log does not say when it was saved, so every error of its last boot counts as recent.
+    """
+    judge = _Judge(gpus, said, recent_hours * HOUR_S, remembered_hours * HOUR_S, log.undercounted)
+    fallen = [
+        kind.address
+        for kind, seen in log.found.items()
+        if (kind.family, kind.code) == ("Xid", FALLEN_OFF_THE_BUS) and seen[-1].current_boot
+    ]
+    for kind in sorted(log.found, key=_gravity):
+        if finding := judge.finding(kind, log.found[kind], fallen):
+            yield finding
+    older = sorted({f"{kind.family} {kind.code}" for kind in log.found})
+    message = f"no recent Xid; older: {listed(older)}" if older else "no Xid in the kernel log"
+    yield passed(f"{message} ({log.gap})" if log.gap else message, {"older": older} if older else None)
+
+
+@xid.also
+def in_fabric_managers_log(
+    log: FabricLog,
+    kernel: Xids | None,
+    node: Platform | None,
+    said: Complaints | None,
+    *,
+    recent_hours: float = 24,
+    remembered_hours: float = 168,
+) -> Iterator[Finding]:
+    found: dict[Kind, list[Occurrence]] = {}
+    for error in log.errors:
+        this_boot = node is None or (error.age_s or 0) <= node.uptime_s
+        kind = Kind(error.address, "SXid", error.code, SWITCH_ERRORS[error.fatal])
+        found.setdefault(kind, []).append(Occurrence(error.line, error.age_s, this_boot, error.port))
+    judge = _Judge(None, None, recent_hours * HOUR_S, remembered_hours * HOUR_S)
+    for kind, occurrences in found.items():
+        already_told = kernel and kind in kernel.found
+        if not already_told and (finding := judge.finding(kind, occurrences, lost_names(said))):
+            yield finding
+
+
+@xid.also
+def asked_for_by_the_driver(gpus: Gpus | None, said: Complaints | None) -> Iterator[Finding]:
+    for gpu in gpus.devices if gpus else ():
+        stuck = [line for line in gpu.errors if "requires reset" in line.lower()][:1]
+        action = recovery_action(gpu.recovery_action)
+        if action == "none" and (gpu.reset_required or gpu.drain_and_reset or stuck):
+            action = "reset"
+        if action != "none":
+            yield Finding(
+                f"the driver says that {gpu.label} needs a {action}",
+                gpu.address,
+                observed={"action": action},
+                expected={"action": "none"},
+                evidence=[*gpu.evidence("recovery_action", "reset_required", "drain_and_reset"), *stuck],
+                related=[*gpu.names, *lost_names(said)],
+                fix=ACTIONS[action],
+            )
