@@ -23,7 +23,8 @@ _DEVICE = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.[0-7])?"
 # Matched from the start: the rest of a line holds a process name, which any user can choose.
 _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_DEVICE}[^)]{{0,30}}\): (\d{{1,4}})\b")
 _SXID = re.compile(
-    rf"nvidia-nvswitch\d{{1,3}}: SXid \(PCI:{_DEVICE}\): (\d{{1,6}}), (Fatal|Non-fatal)(?:, Link (\d{{1,3}}))?"
+    rf"nvidia-nvswitch\d{{1,3}}: SXid \(PCI:{_DEVICE}\): (\d{{1,6}}), (Fatal|Non-fatal)"
+    r"(?:, Link (\d{1,3}))?"
 )
 _FALLEN = re.compile(rf"NVRM: GPU (?:at )?{_DEVICE}:? (?:GPU )?has fallen off the bus")
 _NEW_ACTION = re.compile(r"recovery action changed from .{1,60} to 0x\w+ \(([^)]{1,40})\)")

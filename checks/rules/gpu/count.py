@@ -16,7 +16,7 @@ POWER_CYCLE = (
     "Drain the node, save `nvidia-bug-report.sh` and power-cycle it. If the GPU stays away or leaves again, "
     "have its seating, power and cooling checked, then return it."
 )
-DECLARE = "If the node is meant to have none, give its group `hardware: cpu-rdma` or a profile with `gpu: {count: 0}`."
+DECLARE = "To declare a CPU-only node, give its group a profile with `gpu: {count: 0}`."
 # Words in nvidia-smi's refusal, what they mean, and the fix.
 REFUSALS = (
     (
@@ -74,7 +74,7 @@ def count(
         yield _described(gpus, said)
     elif gpus.not_asked and bus:
         yield passed(f"{counted(len(bus.gpus), 'GPU')} on the PCI bus", {"count": len(bus.gpus)})
-    elif not any(each.evidence for each in faults) or not (said and (said.lost or said.refusal)):
+    elif not (faults and said and (said.lost or said.refusal)):
         raise gpus
 
 
@@ -149,7 +149,7 @@ def _unlisted(address: str, bus: GpuBus, gpus: Gpus, logged: list[str]) -> Findi
         evidence=[bus.gpus[address], *logged],
         fix=POWER_CYCLE
         if logged
-        else "Run nvidia-smi outside any job: a device cgroup hides GPUs. If it is still absent, power-cycle.",
+        else "Run nvidia-smi outside any job, as a cgroup hides GPUs. If it stays absent, power-cycle.",
         drain=bool(logged),
     )
 

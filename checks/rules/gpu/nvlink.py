@@ -2,28 +2,19 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from railcheck.checks.facts.gpu.fabric_manager import FabricManager
-from railcheck.checks.facts.gpu.nvlink import RETRAININGS, Counter, GpuLinks, NvLinkErrors, NvLinks
-from railcheck.checks.facts.gpu.smi import Complaints, Gpu, Gpus
-from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.gpu.nvlink import GpuLinks, NvLinks
+from railcheck.checks.facts.gpu.smi import Complaints, Gpus
 from railcheck.checks.facts.presence import no_gpus
 from railcheck.checks.model.check import FAIL, UNKNOWN, WARN, Finding, check, passed, skipped, unknown
-from railcheck.checks.model.fact import Samples, Unseen
 from railcheck.checks.model.result import Status
 from railcheck.checks.model.snapshot import Manifest
 from railcheck.checks.rules.gpu.common import counted, listed, lost_names, names_of
-from railcheck.checks.rules.rates import HOUR_S, Growth, growths
 from railcheck.inventory.profile import Profile
 
 RETRAIN = (
     "Drain the node and reboot it, which trains the links again. If the fault stays, save "
     "`nvidia-bug-report.sh` and have the GPU, its bridge or the baseboard reseated or replaced."
 )
-START = "Start it with `systemctl enable --now nvidia-fabricmanager`; /var/log/fabricmanager.log says why it stopped."
-MATCH = (
-    "Install the Fabric Manager package of exactly the driver's version, then restart nvidia-fabricmanager."
-)
-
 FULL_BASEBOARD_GPUS = 8
 _ON_BASEBOARD = re.compile(r"(?!.*(?:NVL|PCI[Ee]|GH200)).*(?:SXM|HBM3|\bH(?:20|200|800)\b|\bG?B[23]00\b)")
 
@@ -145,120 +136,4 @@ def _slow(judged: list[GpuLinks], min_percent: float, gpus: Gpus | None) -> Iter
                 expected={"gbyte_s": best[gpu.model]},
                 evidence=[gpu.heading, *(gpu.links.lines[link] for link in slow)],
                 related=names_of([gpu.label], gpus),
-            )
-
-
-@nvlink.also
-def errors(
-    reads: Samples[NvLinkErrors] | Unseen,
-    status: NvLinks | None,
-    gpus: Gpus | None,
-    said: Complaints | None,
-    node: Platform | None,
-    *,
-    errors_per_hour: float = 3600,
-    errors_of_unknown_age: float = 1000,
-) -> Iterator[Finding]:
-    in_use = status is not None and any(gpu.links.gbyte_s for gpu in status.gpus)
-    if isinstance(reads, Unseen):
-        if in_use:
-            raise reads
-        return
-    latest = reads[-1].value
-    if in_use and not latest.counters_read:
-        yield unknown("nvidia-smi nvlink -e showed no error counter", "counters")
-
-    def counts(reading: NvLinkErrors) -> dict[Counter, int]:
-        seen = reading.headings if reading.counters_read else ()
-        return {each: reading.counts.get(each, 0) for each in latest.counts if each.heading in seen}
-
-    for counter, growth in growths(reads, counts, node).items():
-        if verdict := _growing(counter, growth, errors_per_hour, errors_of_unknown_age):
-            yield Finding(
-                f"NVLink {counter.link} of {counter.label} counts {counter.name}: {verdict[0]}",
-                counter.label,
-                observed={counter.name: growth.total},
-                expected="no growth",
-                evidence=[counter.heading, latest.lines[counter]],
-                status=verdict[1],
-                related=[*names_of([counter.label], gpus), *lost_names(said)],
-            )
-    if status is None and latest.counters_read and not gpus:
-        yield passed(f"{latest.counters_read} NVLink error counters are low; link states were not read")
-
-
-def _growing(
-    counter: Counter, growth: Growth, per_hour: float, of_unknown_age: float
-) -> tuple[str, Status] | None:
-    went_down = counter.name in RETRAININGS
-    if not growth.windows:
-        too_many = went_down or growth.total > of_unknown_age
-        return (f"{growth.total} of unknown age", WARN) if too_many else None
-    if not went_down:
-        window = growth.over(per_hour)
-        return (str(window), WARN) if window else None
-    window = next((each for each in reversed(growth.windows) if each.grew), None)
-    return (str(window), FAIL if window.seconds < HOUR_S else WARN) if window else None
-
-
-@nvlink.also
-def service(manager: FabricManager, gpus: Gpus | None, node: Platform | None) -> Iterator[Finding]:
-    devices = gpus.devices if gpus else ()
-    # Blackwell's switches are not on the PCI bus. A guest's and a Grace rack's are managed elsewhere.
-    own_fabric = node and not node.virtual and not node.grace and any(map(_has_fabric, devices))
-    if not (manager.switches or own_fabric):
-        return
-    stale = bool(gpus and manager.version and manager.version != gpus.driver)
-    versions = f"is version {manager.version}, and the driver is {gpus.driver if gpus else ''}"
-    evidence = [f"unit:{manager.unit}", f"Fabric Manager version is : {manager.version}" if stale else ""]
-    if manager.running is None:
-        yield unknown("the nvidia-fabricmanager unit is not active, and processes are hidden from this user")
-    elif not manager.running:
-        message = "Fabric Manager is not running, so new jobs cannot use the GPUs"
-        yield Finding(
-            f"{message}; it {versions}" if stale else message,
-            observed=manager.unit or "not running",
-            expected="active",
-            evidence=evidence,
-            status=WARN if devices and all(gpu.mig for gpu in devices) else FAIL,
-            fix=MATCH if stale else START,
-        )
-    elif stale and gpus and manager.unit == "active":
-        message = f"the installed Fabric Manager {versions}, so it will not start again"
-        yield Finding(message, "fabricmanager", manager.version, gpus.driver, evidence, WARN, fix=MATCH)
-
-
-def _has_fabric(gpu: Gpu) -> bool:
-    return gpu.fabric_state not in ("", "Not Supported")
-
-
-@nvlink.also
-def registration(gpus: Gpus | None, said: Complaints | None) -> Iterator[Finding]:
-    members = [gpu for gpu in gpus.devices if _has_fabric(gpu) and not gpu.mig] if gpus else []
-    outside = [x for x in members if x.fabric_state != "Completed" or x.fabric_status not in ("", "Success")]
-    fields = ("fabric_state", "fabric_status", "fabric_health", "fabric_bandwidth")
-    if outside:
-        first, alone = outside[0], len(outside) == 1
-        state = first.fabric_status if first.fabric_state == "Completed" else first.fabric_state
-        yield Finding(
-            f"{listed(gpu.label for gpu in outside)} did not join the NVLink fabric: {state}",
-            first.label if alone else None,
-            observed=state,
-            expected="Completed, Success",
-            evidence=first.evidence(*fields),
-            status=FAIL if len(members) > 1 else WARN,
-            related=[*(name for gpu in outside for name in gpu.names), *lost_names(said)],
-            fix="Stop nvidia-fabricmanager, reset the GPUs with `nvidia-smi -r` and start it again, or reboot.",
-        )
-    for gpu in members:
-        if gpu.fabric_health in ("Unhealthy", "Limited Capacity") or gpu.fabric_bandwidth == "Degraded":
-            health = gpu.fabric_health or gpu.fabric_bandwidth
-            yield Finding(
-                f"the NVLink fabric of {gpu.label} is impaired: {health}",
-                gpu.label,
-                observed=health,
-                expected="Healthy",
-                evidence=gpu.evidence(*fields),
-                status=FAIL if health == "Unhealthy" else WARN,
-                related=[*gpu.names, *lost_names(said)],
             )

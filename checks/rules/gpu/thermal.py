@@ -74,8 +74,9 @@ def _little_margin(gpu: Gpu, part: str, temperature_c: int, margin_c: int, min_m
         "memory_temperature_c",
         "memory_max_operating_c",
     )
+    side = "over" if margin_c < 0 else "under"
     return Finding(
-        f"{part} is at {temperature_c} °C, {abs(margin_c)} °C {'over' if margin_c < 0 else 'under'} its limit",
+        f"{part} is at {temperature_c} °C, {abs(margin_c)} °C {side} its limit",
         gpu.label,
         observed={"temperature_c": temperature_c, "margin_c": margin_c},
         expected={"margin_c": min_margin_c},

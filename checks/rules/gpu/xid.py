@@ -62,7 +62,8 @@ class _Judge:
         fix = ACTIONS.get(due) or NO_ACTION.get(origin, WATCH)
         follows_a_fall = kind.family == "SXid" or kind.code in SYMPATHETIC
         return Finding(
-            f"{kind.family} {kind.code} on {where}, {self._when(kept)}: {what}; {ORIGINS[origin]}, action: {due}",
+            f"{kind.family} {kind.code} on {where}, {self._when(kept)}: "
+            f"{what}; {ORIGINS[origin]}, action: {due}",
             kind.address,
             observed={
                 kind.family.lower(): kind.code,
