@@ -144,12 +144,16 @@ class _Body:
         self._bars: dict[int, Bar] = {}
         self._capability = ""
         self._key = ""
+        self._is_express = False
         self._errors: dict[str, list[str]] = {}
 
     def function(self) -> Function:
         if (raised := self._errors.get("UESta")) is not None:
             masked = set(self._errors.get("UEMsk", ()))
             self._fields["uncorrectable_errors"] = tuple(flag for flag in raised if flag not in masked)
+        # With a single -v, lspci names the capabilities and does not open them.
+        if self._is_express and not self._fields.keys() & {"link_status", "relaxed_ordering"}:
+            self._fields["capabilities_visible"] = False
         bars = tuple(bar for _, bar in sorted(self._bars.items()))
         self._fields.update(lines=tuple(self._lines), bars=bars)
         return Function(**self._fields)
@@ -194,6 +198,7 @@ class _Body:
             return True
         self._fields.setdefault("capabilities_visible", True)
         if "] Express " in value:
+            self._is_express = True
             self._fields["port"] = next((port for words, port in _PORTS.items() if words in value), None)
         return False
 
@@ -218,6 +223,8 @@ class _Body:
     def _region(self, line: str) -> None:
         if region := _REGION.match(line):
             index, start, kind = region.groups()
+            if (before := self._bars.get(int(index) - 1)) and before.is_64_bit:
+                return  # Some versions of lspci print the upper half of an address as a region of its own.
             size = _SIZE.search(line)
             self._bars[int(index)] = Bar(
                 int(index),
