@@ -42,7 +42,7 @@ LSPCI = Command("lspci", ("lspci", "-D", "-nn", "-vvv"), timeout_s=30, root=Root
 _TRAILER = re.compile(r"# \d+ functions on the bus\s*")
 _RECOGNISE = (
     rf"^[ \t]{{0,16}}{ADDRESS} [^\n:]{{1,80}}: [^\n]{{1,300}}\n\s{{0,32}}"
-    r"(?:Subsystem|Control|DeviceName|Physical Slot|Device tree node|NUMA node|Bus|Region \d|Capabilities"
+    r"(?:Subsystem|Control|Flags|DeviceName|Physical Slot|Device tree node|NUMA node|Bus|Region \d|Capabilities"
     rf"|LnkCap|LnkSta|ACSCtl|!!! Unknown header)[: ]|{ROOT_BUS}"
 )
 _EMULATED = ("Red Hat, Inc.", "VMware", "Amazon.com", "Google, Inc.", "Hyper-V", "440FX", "XenSource")
