@@ -15,6 +15,7 @@ INFINIBAND, ETHERNET = "infiniband", "ethernet"
 ACTIVE, INITIALIZING, ARMED, DOWN = "Active", "Initializing", "Armed", "Down"
 RDMA_MTUS = (4096, 2048, 1024, 512, 256)
 ROCE_HEADER_BYTES = 96
+VIRTUAL_CHIPS = ("MT4100", "MT4114", "MT4116", "MT4118", "MT4120", "MT4122", "MT4124", "MT4126")
 
 # An empty GID entry has no type to read, so one grep finds the few that are in use.
 ADAPTERS = Command(
@@ -23,14 +24,15 @@ ADAPTERS = Command(
 if cd {CLASS} 2>/dev/null && set -- * && [ -e "$1" ]; then
   for d; do echo "$d/present:1"; [ -e "$d/device/physfn" ] && echo "$d/virtual:1"; done
   grep -Hs ^PCI_SLOT_NAME= */device/uevent
-  grep -Hsa . */hca_type */board_id */fw_ver */node_guid */sys_image_guid */node_desc */parent \
+  grep -Hsa . */hca_type */board_id */fw_ver */node_guid */sys_image_guid */node_desc */node_type */parent \
     */device/numa_node */device/net/*/mtu */ports/*/state */ports/*/phys_state */ports/*/rate \
     */ports/*/link_layer */ports/*/lid */ports/*/sm_lid */ports/*/gids/0
   for p in $(grep -ls Ethernet */ports/*/link_layer); do
     p=${{p%/*}}
     for t in $(grep -ls v2 "$p"/gid_attrs/types/*); do
       i=${{t##*/}} gid= net= mtu=
-      read -r gid < "$p/gids/$i"; read -r net < "$p/gid_attrs/ndevs/$i"; read -r mtu < "/sys/class/net/$net/mtu"
+      read -r gid < "$p/gids/$i"; read -r net < "$p/gid_attrs/ndevs/$i"
+      read -r mtu < "/sys/class/net/$net/mtu"
       echo "$p/v2:$i $gid $net $mtu"
     done 2>/dev/null
   done
@@ -106,9 +108,15 @@ class Adapter(Struct, frozen=True, kw_only=True):
     """One that this host hands out. A guest sees its own as ordinary adapters."""
     software: bool = False
     """Soft-RoCE or Soft-iWARP."""
+    iwarp: bool = False
     ports: tuple[Port, ...] = ()
     lines: tuple[str, ...] = ()
     """The output that gives its firmware and board."""
+
+    @property
+    def owns_its_link(self) -> bool:
+        """False where the cable and its error counters belong to a hypervisor or a network driver."""
+        return not (self.software or self.virtual_function or self.hca_type in VIRTUAL_CHIPS)
 
 
 class Adapters(Struct, frozen=True):
@@ -123,11 +131,12 @@ class Adapters(Struct, frozen=True):
         return [port for adapter in self.adapters.values() for port in adapter.ports]
 
     def port(self, name: str) -> Port | None:
-        """The port named `mlx5_0/1` or `mlx5_0:1`, or the first of `mlx5_0`."""
+        """The port named `mlx5_0/1` or `mlx5_0:1`, the first of `mlx5_0`, or that of an interface."""
         adapter_name, _, number = name.replace(":", "/").partition("/")
         adapter = self.adapters.get(adapter_name)
-        ports = adapter.ports if adapter else ()
-        return next((each for each in ports if number in ("", str(each.number))), None)
+        if adapter is None:
+            return next((each for each in self.ports if name and each.netdev == name), None)
+        return next((each for each in adapter.ports if number in ("", str(each.number))), None)
 
     def names_of(self, port: Port) -> tuple[str, ...]:
         """A port's other names, for a finding's `related`."""
@@ -233,6 +242,7 @@ def _adapter(name: str, files: dict[str, str], gaps: list[str]) -> Adapter:
         description=files.get("node_desc", "").strip(),
         virtual_function="virtual" in files,
         software="parent" in files or name.startswith(("rxe", "siw")),
+        iwarp=files.get("node_type", "").endswith("RNIC"),
         ports=tuple(ports),
         lines=tuple(f"{name}/{each}:{files[each]}" for each in ("board_id", "fw_ver") if each in files),
     )

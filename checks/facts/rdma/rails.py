@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from railcheck.checks.facts.presence import Presence, no_rdma
 from railcheck.checks.facts.rdma.adapters import ETHERNET, INFINIBAND, Adapter, Adapters, Port
 from railcheck.checks.model.fact import derives
+from railcheck.checks.topology.pci import PciTree
 from railcheck.inventory.contracts.rdma import RdmaContract
 from railcheck.inventory.profile import Profile
 
@@ -79,9 +80,9 @@ def without_rdma(want: Profile, bus: Presence | None, adapters: Adapters | None)
 
 
 @derives
-def rails(adapters: Adapters, want: Profile) -> Rails:
+def rails(adapters: Adapters, want: Profile, tree: PciTree | None) -> Rails:
     named = {name: adapters.port(name) for name in want.rdma.ports}
-    chosen = [port for port in named.values() if port] if named else _work_out(adapters, want.rdma)
+    chosen = [port for port in named.values() if port] if named else _work_out(adapters, want.rdma, tree)
     names = {port.name for port in chosen}
     return Rails(
         ports=tuple(chosen),
@@ -95,26 +96,50 @@ def is_unused(port: Port, want: RdmaContract) -> bool:
     return port.name in want.unused_ports or port.adapter in want.unused_ports
 
 
-def _work_out(adapters: Adapters, want: RdmaContract) -> list[Port]:
+def _work_out(adapters: Adapters, want: RdmaContract, tree: PciTree | None) -> list[Port]:
     models = _models(adapters, want)
     fitting = [model for model in models if want.link_layer and model.has(want.link_layer)]
     if sum(len(model.ports) for model in fitting) >= (want.rails or 1):
         models = fitting
     leading = _leading(models)
     chosen = [port for model in leading for port in model.ports]
+    candidates = [port for model in models for port in model.ports]
+    nearest = _nearest_to_each_gpu(candidates, adapters, tree) if tree else []
     if want.rails:
         chips = {model.chip for model in leading}
         able = [x for x in models if x.chip in chips or (want.rate_gbps and x.gbps >= want.rate_gbps)]
         spare = [port for model in able if model not in leading for port in model.ports]
-        chosen = (_best_first(chosen, want) + _best_first(spare, want))[: want.rails]
+        own = {port.name for ports in nearest for port in ports}
+        chosen = (_best_first(chosen, own, want) + _best_first(spare, own, want))[: want.rails]
+    else:
+        for ports in nearest:
+            if not any(port.link_up or port in chosen for port in ports):
+                chosen.append(ports[0])
     order = {port.name: (adapters.adapters[port.adapter].address, n) for n, port in enumerate(adapters.ports)}
     return sorted(chosen, key=lambda port: order[port.name])
 
 
-def _best_first(ports: list[Port], want: RdmaContract) -> list[Port]:
+def _nearest_to_each_gpu(ports: list[Port], adapters: Adapters, tree: PciTree) -> list[list[Port]]:
+    """For each GPU that shares a PCIe switch with adapters, the ports of the closest ones."""
+    under_root: dict[str, list[tuple[str, Port]]] = {}
+    for port in ports:
+        if (address := adapters.adapters[port.adapter].address) in tree.functions:
+            under_root.setdefault(tree.path_to_root(address)[-1].address, []).append((address, port))
+    nearest = []
+    for gpu in tree.gpus:
+        near = under_root.get(tree.path_to_root(gpu.address)[-1].address, [])
+        if hops := [(len(tree.peer_path(gpu.address, address)), port) for address, port in near]:
+            least = min(count for count, _ in hops)
+            nearest.append([port for count, port in hops if count == least])
+    return nearest
+
+
+def _best_first(ports: list[Port], gpus_own: set[str], want: RdmaContract) -> list[Port]:
+    """A GPU's own port comes before an active one, so that a storage port cannot stand in for a dead rail."""
     return sorted(
         ports,
         key=lambda port: (
+            port.name not in gpus_own,
             bool(want.link_layer) and port.link_layer != want.link_layer,
             not port.link_up,
             not port.active,

@@ -28,7 +28,7 @@ MISSING = "missing RDMA port"
     severity=FAIL,
     drain=True,
     fix=CABLE_FIX,
-    follows=("rdma.stack", "fabric.sm"),
+    follows=("rdma.stack", "rdma.link-layer", "fabric.sm"),
     unless=without_rdma,
 )
 def port(rails: Rails, want: Profile) -> Iterator[Finding]:

@@ -36,6 +36,10 @@ def visible(machine: Machine) -> list[Nic]:
     return [nic for nic in machine.nics if nic.on_bus and ports[nic.name].has_driver]
 
 
+def linked(machine: Machine) -> list[Nic]:
+    return [nic for nic in visible(machine) if nic.up]
+
+
 def netdev(nic: Nic) -> str:
     bus = int(nic.address[5:7], 16)
     return f"ibp{bus}s0" if nic.link_layer == INFINIBAND else f"enp{bus}s0np0"

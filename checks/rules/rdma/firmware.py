@@ -1,0 +1,105 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from railcheck.checks.facts.rdma.adapters import Adapter, Adapters, natural
+from railcheck.checks.facts.rdma.rails import without_rdma
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.fact import Peers, derives
+from railcheck.checks.rules.peers import consensus
+from railcheck.inventory.hosts import fold
+from railcheck.inventory.profile import Profile
+
+FIX = "Burn the same version on every adapter of this board (`mlxfwmanager -u`), then reset them or reboot."
+
+
+def _board(adapter: Adapter) -> str:
+    return adapter.board_id or adapter.hca_type
+
+
+def _flashable(adapters: Adapters) -> list[Adapter]:
+    return [
+        each
+        for each in adapters.adapters.values()
+        if each.firmware and not each.software and not each.virtual_function
+    ]
+
+
+def _approved(adapter: Adapter, want: Profile) -> tuple[str, ...]:
+    return want.rdma.firmware.get(adapter.board_id) or want.rdma.firmware.get(adapter.hca_type, ())
+
+
+@check("rdma.firmware", severity=WARN, fix=FIX, unless=without_rdma)
+def firmware(adapters: Adapters, want: Profile) -> Iterator[Finding]:
+    """Adapters of one board run the same, approved firmware.
+
+    It fails for a version that the contract's `rdma.firmware` does not list for the board. For boards that
+    the contract does not cover, it warns where versions differ within a node or from its peers; where no
+    version has a clear majority, the older is named. `ibstat` prints no board id, so there the adapter type
+    stands in for it.
+    """
+    for gap in adapters.gaps:
+        yield unknown(f"not every adapter was seen: {gap}")
+    boards: dict[str, list[Adapter]] = {}
+    for adapter in _flashable(adapters):
+        boards.setdefault(_board(adapter), []).append(adapter)
+    for board, members in boards.items():
+        versions = consensus({each.name: each.firmware for each in members})
+        due = versions.usual or max(versions.camps, key=natural)
+        for each in members:
+            approved = _approved(each, want)
+            if approved and not any(fnmatchcase(each.firmware, pattern) for pattern in approved):
+                message = f"{each.name} runs firmware {each.firmware}, which is not approved for {board}"
+                yield Finding(message, each.name, each.firmware, list(approved), each.lines, FAIL)
+            elif not approved and each.firmware != due:
+                message = f"{each.name} runs firmware {each.firmware}, where other {board} adapters run {due}"
+                yield Finding(message, each.name, each.firmware, due, each.lines)
+    if boards:
+        seen = {board: members[0].firmware for board, members in boards.items()}
+        yield passed(f"firmware {', '.join(sorted(set(seen.values())))}", seen)
+    elif adapters.source == "sysfs" and any(not each.software for each in adapters.adapters.values()):
+        yield unknown("no adapter gives its firmware version")
+    else:
+        yield skipped("no firmware version is listed")
+
+
+@dataclass(frozen=True)
+class BoardFirmware:
+    boards: dict[str, dict[str, tuple[str, ...]]]
+    """For each board that the contract does not cover, the adapters that run each version."""
+
+
+@derives
+def board_firmware(adapters: Adapters, want: Profile) -> BoardFirmware:
+    found = BoardFirmware({})
+    for each in _flashable(adapters):
+        if not _approved(each, want):
+            versions = found.boards.setdefault(_board(each), {})
+            versions[each.firmware] = (*versions.get(each.firmware, ()), each.name)
+    return found
+
+
+@firmware.also
+def like_peers(peers: Peers[BoardFirmware]) -> Iterator[Finding]:
+    for board in dict.fromkeys(board for each in peers.seen.values() for board in each.boards):
+        # A node whose own adapters differ has been told so.
+        uniform = {
+            node: x.boards[board] for node, x in peers.seen.items() if len(x.boards.get(board, ())) == 1
+        }
+        agreed = consensus({node: min(versions) for node, versions in uniform.items()})
+        due = agreed.usual or max(agreed.camps, key=natural, default="")
+        if len(agreed.camps) < 2:
+            continue
+        camps = [f"{version}: {fold(nodes)}" for version, nodes in agreed.camps.items()]
+        others = "its peers" if agreed.usual else f"{len(agreed.camps[due])} of {len(uniform)} peers"
+        for node, versions in uniform.items():
+            for version in versions.keys() - {due}:
+                yield Finding(
+                    f"its {board} adapters run firmware {version}, where {others} run {due}",
+                    board,
+                    observed=version,
+                    expected=due,
+                    evidence=camps,
+                    node=node,
+                    related=versions[version],
+                )

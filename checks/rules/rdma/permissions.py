@@ -1,0 +1,66 @@
+from collections.abc import Iterator
+
+from railcheck.checks.facts.rdma.rails import Rails, without_rdma
+from railcheck.checks.facts.rdma.stack import DeviceNode, Devices
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped
+from railcheck.checks.model.result import Status
+from railcheck.checks.rules.rdma.stack import VERBS
+from railcheck.inventory.profile import Profile
+
+OTHERS_RW, GROUP_RW, OTHERS_WRITE = 0o006, 0o060, 0o002
+FIX = (
+    "Set the mode in a udev rule (rdma-core ships 0666 for uverbs and rdma_cm, and 0600 for umad and issm), "
+    "then run `udevadm trigger`. If one group is meant to have access, name it as `rdma.device_group`."
+)
+
+
+@check("rdma.permissions", severity=FAIL, drain=True, fix=FIX, follows=("rdma.stack",), unless=without_rdma)
+def permissions(devices: Devices, rails: Rails, want: Profile) -> Iterator[Finding]:
+    """Job users can open the RDMA devices, and no more than the site allows.
+
+    Reads the modes in /dev/infiniband. It fails where a compute adapter's verbs device is absent or open to
+    root alone, and where it is not open to the contract's `rdma.device_group`. It warns where a device is
+    open to one group that the contract does not name, where it is open to everyone against the contract, and
+    where everyone can write to a management device (umad, issm), which lets any user reconfigure the fabric.
+    """
+    group = want.rdma.device_group
+    wanted = f"0660, group {group}" if group else "0666"
+    needed = {port.adapter: devices.uverbs.get(port.adapter, "") for port in rails.ports}
+    if absent := [adapter for adapter, name in needed.items() if name not in devices.nodes]:
+        yield Finding(
+            f"/dev/infiniband has no verbs device for {', '.join(absent)}",
+            observed=sorted(devices.nodes),
+            evidence=[each.line for each in devices.nodes.values()] or ["/dev/infiniband is empty or absent"],
+            related=[VERBS],
+            fix="Run `modprobe ib_uverbs` and `udevadm trigger`; in a container, pass /dev/infiniband in.",
+        )
+    for name, node in devices.nodes.items():
+        problem = None
+        if name in needed.values() or name == "rdma_cm":
+            problem = _access(node, group)
+        elif name.startswith(("umad", "issm")) and node.mode & OTHERS_WRITE:
+            problem = WARN, "lets every user send management packets to the fabric"
+        if problem:
+            yield Finding(
+                f"/dev/infiniband/{name} {problem[1]}",
+                f"/dev/infiniband/{name}",
+                observed=f"{node.mode:04o}, group {node.group}",
+                expected="0600" if name.startswith(("umad", "issm")) else wanted,
+                evidence=[node.line],
+                status=problem[0],
+                drain=name != "rdma_cm",
+            )
+    if needed:
+        yield passed(f"job users can open the devices of {len(needed)} adapters", wanted)
+    else:
+        yield skipped("there is no compute adapter")
+
+
+def _access(node: DeviceNode, group: str | None) -> tuple[Status, str] | None:
+    if node.mode & OTHERS_RW == OTHERS_RW:
+        return (WARN, f"is open to everyone, and not only to the group {group}") if group else None
+    if node.mode & GROUP_RW != GROUP_RW or (node.group == "root" and group != "root"):
+        return FAIL, "can be opened by its owner alone"
+    if group is None:
+        return WARN, f"is open to the group {node.group} alone"
+    return None if node.group == group else (FAIL, f"is open to the group {node.group}, and not to {group}")
