@@ -78,7 +78,21 @@ def _parts(file: SavedFile, catalogue: Catalogue) -> list[_Part]:
     parts = [_Part(file, host, said, _commands(said, catalogue)) for host, said in by_host.items()]
     if any(part.commands for part in parts):
         return parts
-    return [_Part(file, file.host, text, _commands(text, catalogue))]
+    return _split_by_content(_Part(file, file.host, text, _commands(text, catalogue)))
+
+
+def _split_by_content(whole: _Part) -> list[_Part]:
+    """A job's log names the host on each line. Other commands in the same file keep all of it."""
+    parts, rest = [], []
+    for command in whole.commands:
+        by_host = command.by_host(whole.text) if command.by_host else {}
+        if len(by_host) > 1:
+            parts += [_Part(whole.file, host or whole.host, x, (command,)) for host, x in by_host.items()]
+        elif any(by_host) and whole.host is None:
+            parts.append(_Part(whole.file, next(iter(by_host)), whole.text, (command,)))
+        else:
+            rest.append(command)
+    return [*parts, _Part(whole.file, whole.host, whole.text, tuple(rest))] if rest or not parts else parts
 
 
 def _commands(text: str, catalogue: Catalogue) -> tuple[Command, ...]:

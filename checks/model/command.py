@@ -44,6 +44,10 @@ class Command:
     """Read twice in a run and compared with the previous run, to give rates."""
     collected: bool = True
     """False for output that is only ever read from saved files."""
+    hosts: frozenset[str] | None = None
+    """The only nodes that it may run on; None for all."""
+    by_host: Callable[[str], dict[str, str]] | None = None
+    """Splits saved output whose lines name their hosts in a way of their own."""
 
     @property
     def display(self) -> str:
