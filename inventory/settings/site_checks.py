@@ -1,8 +1,113 @@
 """Checks that a site adds or turns off."""
 
+import re
+import shlex
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
+
+from railcheck.inventory.paths import LocalPath
 from railcheck.inventory.section import Section
+
+CHECK_ID = re.compile(r"[a-z][a-z0-9-]{0,30}\.[a-z0-9][a-z0-9-]{0,60}")
+ID_RULE = "a check's id is two words in lower case joined by a dot, such as site.scratch-mounted"
+
+
+def _check_id(name: str) -> str:
+    if not CHECK_ID.fullmatch(name):
+        raise ValueError(ID_RULE)
+    return name
+
+
+def _pattern(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+def _several(value: object) -> object:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+Pattern = Annotated[str, Field(max_length=1000), AfterValidator(_pattern)]
+Word = Annotated[str, BeforeValidator(_text)]
+
+
+class Expectation(Section):
+    exit: Annotated[tuple[Annotated[int, Field(ge=0, le=255)], ...], BeforeValidator(_several)] = (0,)
+    """The exit status, or a list of those that are right."""
+    equals: Word | None = None
+    """The whole output, less the white space around it."""
+    matches: Pattern | None = None
+    """A regular expression that the output holds. `^` and `$` match at each line."""
+    not_matches: Pattern | None = None
+    """A regular expression that the output does not hold."""
+    min: FiniteFloat | None = None
+    """The least that the first number of the output, or the first group of `matches`, may be."""
+    max: FiniteFloat | None = None
+    """The most that it may be."""
+
+    @model_validator(mode="after")
+    def _possible(self) -> "Expectation":
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max")
+        if not self.exit:
+            raise ValueError("exit lists no status")
+        return self
+
+
+class CommandCheck(Section):
+    run: str | tuple[Word, ...]
+    """A line for `sh`, or a program and its arguments as a list. It must only read."""
+    expect: Expectation = Field(default_factory=Expectation)
+    """What it must give; by default, exit status 0."""
+    title: str = ""
+    """What is true when the check passes."""
+    root: bool = False
+    """Run it as root. It must then be one program with arguments, so that sudoers can name it."""
+    groups: Annotated[tuple[str, ...], BeforeValidator(_several)] = ()
+    """The groups that it runs on; by default, every node."""
+    timeout_s: float = Field(default=15, gt=0, le=300)
+    """How long it may take."""
+    severity: Literal["fail", "warn"] = "fail"
+    """The status when the expectation is not met."""
+    drain: bool = False
+    """Whether a node that fails should take no jobs."""
+    fix: str = "Ask the owner of this check in the inventory."
+    """What to do about it."""
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        if not isinstance(self.run, str):
+            return self.run
+        return tuple(shlex.split(self.run)) if self.root else ("sh", "-c", self.run)
+
+    @model_validator(mode="after")
+    def _runnable(self) -> "CommandCheck":
+        words = "".join(self.run)
+        if not words.strip() or "\0" in words or not self.argv[0]:
+            raise ValueError("run needs a command")
+        if self.root and isinstance(self.run, str) and re.search(r"[|&;<>$`*?\n]", self.run.strip()):
+            raise ValueError("with root, run is one program and no shell: write it as a list")
+        if self.root and is_shell(self.argv[0]):
+            raise ValueError("with root, run cannot be a shell: put the commands in a script on the nodes")
+        return self
+
+
+def is_shell(program: str) -> bool:
+    return program.rpartition("/")[2] in ("sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh")
 
 
 class SiteChecks(Section):
     skip: tuple[str, ...] = ()
     """Check ids, or patterns such as `fabric.*`, that are never run."""
+    folders: Annotated[tuple[LocalPath, ...], BeforeValidator(_several)] = ()
+    """Folders of Python files that define checks."""
+    commands: dict[Annotated[str, AfterValidator(_check_id)], CommandCheck] = Field(default_factory=dict)
+    """Checks that run a command and expect an answer, by id."""

@@ -1,0 +1,1 @@
+"""The software between a job and the hardware."""

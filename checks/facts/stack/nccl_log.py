@@ -1,0 +1,197 @@
+"""What `NCCL_DEBUG=INFO` says about transports and errors. `parse_nccl_log` reads any job's output."""
+
+import re
+from dataclasses import dataclass, field
+
+from railcheck.checks.facts.sysfs import SENTINEL_LINE
+from railcheck.checks.model.command import EACH, Command, shell
+from railcheck.checks.model.fact import Unseen, reads
+from railcheck.checks.model.snapshot import Record
+from railcheck.checks.model.usable import usable_text
+
+TELLING = (
+    "NCCL WARN |Got completion |NCCL INFO .*( via (NET|P2P|SHM|direct shared)|Using network|NET/.* Using"
+    "|No device found|Failed to open libibverbs|GPU Direct RDMA|P2P is disabled)"
+)
+MAX_LINES_KEPT = 8
+
+# Logs often lie on a shared file system, so a node reports its own lines, and the others' addresses.
+_SCRIPT = rf"""
+IFS='
+'
+host=$(uname -n)
+for file in $(ls -dt $1 2>/dev/null | head -n 3); do
+  [ "$(find -L "$file" -maxdepth 0 -type f -mtime -7)" ] || continue
+  [ -r "$file" ] || {{ echo "$file is unreadable" >&2; exit 1; }}
+  echo "file:$file"
+  {{ head -c 16000000 "$file"; echo; tail -c 16000000 "$file"; }} | grep -a 'NCCL [IW]' |
+  awk -v me="${{host%%.*}}" '
+    !match($0, /[A-Za-z0-9._-]+:[0-9]+:[0-9]+ .[0-9]+. /) {{ next }}
+    {{ line = substr($0, RSTART, 500); who = line; sub(/[.:].*/, "", who) }}
+    /NCCL INFO Bootstrap ?: Using/ {{ if (!known[who]++) address[who] = line; next }}
+    who != me || !/{TELLING.replace("/", ".")}/ {{ next }}
+    {{ key = line; gsub(/[0-9]+/, "", key) }}
+    match(line, /peer [0-9a-f.:]+/) {{ key = key substr(line, RSTART, RLENGTH) }}
+    seen[key]++ < 2 && kept[line ~ /NCCL WARN/]++ < 100 {{ print line; said = said line }}
+    END {{
+      for (who in address) {{
+        ip = address[who]; sub(/<.*/, "<", ip); sub(/.*:/, "peer ", ip)
+        if (index(said, ip)) print address[who]
+      }}
+    }}'
+done
+echo {SENTINEL_LINE}
+"""
+NCCL_LOGS = Command(
+    "nccl-logs", (*shell(_SCRIPT), "nccl-logs", EACH), each_in=lambda profile: profile.stack.nccl_logs
+)
+
+_SPEAKER = re.compile(r"(?<![\w.-])([A-Za-z0-9][\w.-]{0,252}):\d{1,10}:\d{1,10} \[\d{1,4}\] ")
+_TELLING = re.compile(TELLING)
+_ADDRESS = re.compile(r"(?:Bootstrap ?: Using|OOB) (?:\[\d+\])?[\w.-]{1,30}:([0-9a-f.:]{3,45})")
+_CHANNEL = re.compile(r" via (NET/[^/\s]+|P2P|SHM|direct shared memory)(\S*)")
+_NETWORK = re.compile(r"Using network (\S+)")
+_DEVICE = re.compile(r"\[\d{1,3}\]([\w.+-]{1,60}):\d")
+_COMPLETION = re.compile(
+    r"Got completion (?:from peer ([0-9a-fA-F.:]{3,45})\S{0,40} )?"
+    r"with (?:error |status=)(?:\w{1,40}\()?(\d{1,3})"
+)
+
+
+@dataclass(frozen=True)
+class Completion:
+    status: int
+    """The verbs work completion status, such as 12 for retries exceeded."""
+    peer: str
+    """The other end's address. Empty before NCCL 2.10."""
+    adapter: str
+    line: str
+
+
+@dataclass
+class NcclHost:
+    """What one host's processes said. Each line is the first of its kind."""
+
+    networks: dict[str, str] = field(default_factory=dict)
+    """The networks that it chose, such as `IB` or `Socket`."""
+    transports: dict[str, str] = field(default_factory=dict)
+    """What its channels go through: `P2P`, `SHM`, `NET/IB`, `NET/Socket`, or a plugin's `NET/NAME`."""
+    adapters: set[str] = field(default_factory=set)
+    gdr_channels: bool = False
+    gdr_offered: bool = False
+    gdr_refused: str = ""
+    no_device: str = ""
+    no_p2p: str = ""
+    completions: list[Completion] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def uses_sockets(self) -> bool:
+        """Traffic between nodes went over TCP."""
+        return any(name.startswith("NET/Socket") for name in self.transports)
+
+    @property
+    def rdma_transports(self) -> list[str]:
+        return [x for x in self.transports if x.startswith("NET/") and not x.startswith("NET/Socket")]
+
+    @property
+    def uses_gdr(self) -> bool | None:
+        """Whether GPUDirect RDMA carried its traffic. None if unsaid, or if nothing left the node."""
+        if self.rdma_transports:
+            return self.gdr_channels
+        return False if self.gdr_refused and not (self.gdr_offered or self.transports) else None
+
+
+@dataclass(frozen=True)
+class NcclLog:
+    hosts: dict[str, NcclHost]
+    """Lines that name no host are under the empty name."""
+    host_at: dict[str, str]
+    """Host names by address."""
+
+
+def _speaker(line: str) -> str:
+    match = _SPEAKER.search(line[:600])
+    return match[1] if match else ""
+
+
+def _lines(text: str) -> list[str]:
+    return [line[:1000] for line in text.split("\n") if "NCCL " in line or "Got completion " in line]
+
+
+def _is_telling(line: str) -> bool:
+    # Searched from one place only, which keeps it linear.
+    start = max(line.find("NCCL INFO "), line.find("NCCL WARN "))
+    return bool(_TELLING.match(line, start)) if start >= 0 else bool(_COMPLETION.search(line))
+
+
+def parse_nccl_log(text: str) -> NcclLog:
+    log = NcclLog({}, {})
+    for line in _lines(text):
+        if address := _ADDRESS.search(line):
+            log.host_at[address[1]] = _speaker(line)
+        if _is_telling(line):
+            _note(log.hosts.setdefault(_speaker(line), NcclHost()), line)
+    return log
+
+
+def _note(host: NcclHost, line: str) -> None:
+    if completion := _COMPLETION.search(line):
+        adapter = re.search(r" hca (\w+)", line)
+        found = Completion(int(completion[2]), completion[1] or "", adapter[1] if adapter else "", line)
+        if len(host.completions) < 100 * MAX_LINES_KEPT:
+            host.completions.append(found)
+    elif "P2P is disabled" in line or "peer access is not supported" in line:
+        host.no_p2p = line if "NVLINK" in line else host.no_p2p or line
+    elif "No device found" in line or "Failed to open libibverbs" in line or "No such device" in line:
+        host.no_device = line if "NCCL WARN" in line else host.no_device or line
+    elif "NCCL WARN" in line:
+        if len(host.warnings) < MAX_LINES_KEPT:
+            host.warnings.append(line)
+    else:
+        _note_choice(host, line)
+
+
+def _note_choice(host: NcclHost, line: str) -> None:
+    if channel := _CHANNEL.search(line):
+        host.transports.setdefault("SHM" if channel[1].startswith("direct") else channel[1], line)
+        host.gdr_channels |= "GDRDMA" in line
+    elif network := _NETWORK.search(line):
+        host.networks.setdefault(network[1], line)
+    elif "GPU Direct RDMA Disabled" in line:
+        host.gdr_refused = host.gdr_refused or line
+    elif "GPU Direct RDMA" in line:
+        host.gdr_offered |= "nabled" in line
+    elif "NET/IB" in line:
+        host.adapters.update(_DEVICE.findall(line))
+
+
+def split_by_host(text: str) -> dict[str, str]:
+    """Each host's lines, followed by those that give the addresses of the peers that it names."""
+    said: dict[str, list[str]] = {}
+    address_lines: dict[str, str] = {}
+    for line in _lines(text):
+        if address := _ADDRESS.search(line):
+            address_lines.setdefault(address[1], line if "Bootstrap" in line else "")
+        if _is_telling(line):
+            said.setdefault(_speaker(line), []).append(line)
+    for lines in said.values():
+        peers = dict.fromkeys(match[1] for line in lines if (match := _COMPLETION.search(line)))
+        lines += [address_lines[peer] for peer in peers if address_lines.get(peer)]
+    return {host: "\n".join([*lines, ""]) for host, lines in said.items()}
+
+
+SAVED_NCCL_LOG = Command("nccl-log-saved", ("NCCL_DEBUG=INFO", "JOB"), collected=False, by_host=split_by_host)
+
+
+@reads(NCCL_LOGS)
+def collected_logs(records: list[Record]) -> NcclLog:
+    texts = [usable_text(NCCL_LOGS, record) for record in records if record.argument]
+    if not all(text.rstrip().endswith(SENTINEL_LINE) for text in texts):
+        raise Unseen("the extract of the NCCL logs is cut short")
+    return parse_nccl_log("".join(texts))
+
+
+@reads(SAVED_NCCL_LOG, recognise=lambda text: any(map(_is_telling, _lines(text))))
+def saved_log(text: str) -> NcclLog:
+    return parse_nccl_log(text)

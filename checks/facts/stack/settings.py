@@ -1,0 +1,67 @@
+"""The node-wide settings that choose NCCL's and UCX's transports. No other variable leaves the node."""
+
+import re
+from dataclasses import dataclass
+
+from railcheck.checks.facts.sysfs import parse_files, read_files
+from railcheck.checks.model.command import Command
+from railcheck.checks.model.fact import reads
+
+# In rising precedence: the environment overrides the libraries' own files.
+FILES = "/etc/nccl.conf /etc/ucx/ucx.conf /etc/environment /etc/profile.d/*.sh"
+NAMES = "NCCL_IB_DISABLE|NCCL_P2P_DISABLE|NCCL_IB_HCA|NCCL_NET|NCCL_NET_GDR_LEVEL|UCX_TLS|UCX_NET_DEVICES"
+
+SETTINGS = Command(
+    "stack-settings",
+    read_files(
+        before=f"""
+grep -HsoE '^[[:blank:]]*(export[[:blank:]]+)?({NAMES}) ?= ?[^[:blank:];]*' {FILES}
+for file in {FILES}; do [ -e "$file" ] && [ ! -r "$file" ] && echo "unreadable:$file"; done
+"""
+    ),
+)
+SAVED_SETTINGS = Command("stack-settings-saved", ("cat", "/etc/nccl.conf"), collected=False)
+
+_ASSIGNMENT = re.compile(
+    rf"^([ \t]{{0,40}})(?:export[ \t]{{1,8}}|declare -x )?({NAMES}) ?= ?([^\s;]{{0,2000}})", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: str
+    file: str
+    line: str
+    conditional: bool
+    """It is indented in a shell script, so it may apply to some users or nodes only."""
+
+
+@dataclass(frozen=True)
+class TransportSettings:
+    settings: dict[str, Setting]
+    """The one that wins, by variable. A value that the shell computes is left out."""
+    unreadable: tuple[str, ...] = ()
+
+
+def _settings(text: str, file: str) -> dict[str, Setting]:
+    return {
+        each[2]: Setting(each[3].strip("\"'"), file, each[0], bool(each[1]) and file.endswith(".sh"))
+        for each in _ASSIGNMENT.finditer(text)
+    }
+
+
+def _literal(settings: dict[str, Setting]) -> dict[str, Setting]:
+    return {name: each for name, each in settings.items() if each.value and not {"$", "`"} & set(each.value)}
+
+
+@reads(SETTINGS)
+def transport_settings(text: str) -> TransportSettings:
+    files = parse_files(text)
+    unreadable = tuple(files.pop("unreadable", "").splitlines())
+    settings = {name: x for file, content in files.items() for name, x in _settings(content, file).items()}
+    return TransportSettings(_literal(settings), unreadable)
+
+
+@reads(SAVED_SETTINGS, recognise=_ASSIGNMENT.search)
+def saved_settings(text: str) -> TransportSettings:
+    return TransportSettings(_literal(_settings(text, "")))

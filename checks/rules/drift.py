@@ -1,0 +1,163 @@
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from sys import intern
+from typing import NamedTuple
+
+from railcheck.checks.facts.gpu.smi import Gpus
+from railcheck.checks.facts.host.kernel import Kernel
+from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.presence import Presence
+from railcheck.checks.facts.rdma.adapters import Adapters
+from railcheck.checks.model.check import WARN, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.fact import Peers, Unseen, derives
+from railcheck.checks.rules.peers import Consensus, consensus
+from railcheck.inventory.hosts import fold
+
+# Parameters that name a node's own disks, addresses or identity.
+_PER_NODE = re.compile(
+    r"BOOT_IMAGE|BOOTIF|initrd|root|resume(_offset)?|ip|nfsroot|netroot|ifname|bootdev|boot|ostree|ds"
+    r"|(systemd\.)?(hostname|machine_id)|rd\.(lvm|luks|md|iscsi|znet)\..*|wwid|wwhostname|XCAT|NODE"
+    r"|vt\.handoff|netconsole"
+)
+_IDENTIFIER = re.compile(
+    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|([0-9a-f]{2}[:-]){5}[0-9a-f]{2}|\d{1,3}(\.\d{1,3}){3}",
+    re.IGNORECASE,
+)
+LABELS = {"bios": "BIOS", "driver": "NVIDIA driver", "vbios": "VBIOS", "cmdline": "kernel command line"}
+
+
+class Trait(NamedTuple):
+    value: str
+    line: str
+    parts: tuple[str, ...] = ()
+    """The devices that have it."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """The versions that like nodes should share, by component."""
+
+    traits: dict[str, Trait]
+    unseen: tuple[str, ...]
+
+
+@derives
+def build(
+    kernel: Kernel | Unseen,
+    node: Platform | Unseen,
+    gpus: Gpus | Unseen,
+    nics: Adapters | Unseen,
+    bus: Presence | None,
+) -> Build:
+    traits: dict[str, Trait] = {}
+    if isinstance(kernel, Kernel):
+        traits["kernel"] = Trait(kernel.release, kernel.release)
+        if kernel.cmdline is not None:
+            hostname = node.hostname.partition(".")[0] if isinstance(node, Platform) else ""
+            traits["cmdline"] = Trait(_shared_parameters(kernel.cmdline, hostname), kernel.cmdline[:400])
+    if isinstance(node, Platform) and node.bios:
+        traits["bios"] = Trait(node.bios, f"bios_version:{node.bios}")
+    if isinstance(gpus, Gpus):
+        vbios = " and ".join(sorted({gpu.vbios for gpu in gpus.devices} - {""}))
+        traits["driver"] = Trait(gpus.driver, gpus.driver)
+        traits["vbios"] = Trait(vbios, f"VBIOS Version : {vbios}")
+    if isinstance(nics, Adapters):
+        traits |= _firmware(nics)
+    due = (kernel, node, gpus if bus and bus.gpus else None, nics if bus and bus.nics else None)
+    causes = [each for each in due if isinstance(each, Unseen) and not each.not_asked]
+    if not traits and isinstance(kernel, Unseen):
+        raise kernel
+    return Build({name: x for name, x in traits.items() if x.value}, tuple(dict.fromkeys(map(str, causes))))
+
+
+def _shared_parameters(cmdline: str, hostname: str) -> str:
+    kept = (word for word in cmdline.split() if not _PER_NODE.fullmatch(word.partition("=")[0]))
+    words = {_IDENTIFIER.sub("*", word) if len(word) > 8 else word for word in kept}
+    own = f"={hostname}"
+    return intern(
+        " ".join(sorted(x for x in words if not hostname or not (x.endswith(own) or f"{own}." in x)))
+    )
+
+
+def _firmware(nics: Adapters) -> dict[str, Trait]:
+    traits: dict[str, Trait] = {}
+    adapters = [each for each in nics.adapters.values() if each.firmware and each.board_id]
+    for board in dict.fromkeys(each.board_id for each in adapters):
+        alike = [each for each in adapters if each.board_id == board]
+        versions = " and ".join(sorted({each.firmware for each in alike}))
+        names = (board, *(intern(each.name) for each in alike))
+        traits[f"firmware {board}"] = Trait(
+            versions, alike[0].lines[0] if alike[0].lines else versions, names
+        )
+    return traits
+
+
+@check(
+    "fleet.drift",
+    severity=WARN,
+    fix="Bring the node to its peers' version. If it is a canary, waive this until the rollout ends.",
+    follows=("rdma.firmware", "host.kernel", "host.iommu", "stack.versions", "gpu.count", "rdma.stack"),
+)
+def drift(peers: Peers[Build]) -> Iterator[Finding]:
+    """Nodes of the same hardware run the same kernel, firmware and driver.
+
+    It compares the kernel, its command line, the BIOS, the NVIDIA driver, the VBIOS and each
+    adapter board's firmware. Boot parameters that name a node's own disks or addresses are left
+    out, and their order does not count. A node warns when at least two peers agree against it, and
+    they are at least twice as many as any other camp. With no such majority, as between two nodes or
+    halfway through a rollout, one warning names the camps and blames no node. A node with no peer is
+    skipped.
+    """
+    for name, cause in peers.unseen.items():
+        yield skipped(cause.cause, name) if cause.not_asked else unknown(cause, node=name)
+    compared: dict[str, list[str]] = {name: [] for name in peers.seen}
+    for component in dict.fromkeys(each for its in peers.seen.values() for each in its.traits):
+        traits = {name: its.traits[component] for name, its in peers.seen.items() if component in its.traits}
+        agreed = consensus({name: trait.value for name, trait in traits.items()})
+        if agreed.is_split:
+            yield _split(component, agreed, traits)
+        for name in agreed.outliers:
+            yield _outlier(component, name, traits[name], agreed)
+        for name in agreed.camps[agreed.usual] if agreed.usual else ():
+            compared[name].append(component.partition(" ")[0])
+    for name, components in compared.items():
+        if len(compared) > 1 and peers.seen[name].unseen:
+            yield unknown(f"not all was compared: {'; '.join(peers.seen[name].unseen)}", node=name)
+        elif components:
+            yield passed(f"like its peers in {', '.join(dict.fromkeys(components))}", node=name)
+        else:
+            yield skipped("no peer of the same hardware to agree with", name)
+
+
+def _label(component: str) -> str:
+    return LABELS.get(component, component.replace("firmware ", "firmware of board "))
+
+
+def _outlier(component: str, node: str, trait: Trait, agreed: Consensus[str]) -> Finding:
+    usual = agreed.usual or ""
+    if component == "cmdline":
+        own, theirs = set(trait.value.split()), set(usual.split())
+        changes = (("has", own - theirs), ("lacks", theirs - own))
+        how = " and ".join(f"{verb} {' '.join(sorted(words))}" for verb, words in changes if words)
+        message = f"unlike {agreed.agreeing} peers, the kernel command line {how}"
+    else:
+        message = f"the {_label(component)} is {trait.value} where {agreed.agreeing} peers have {usual}"
+    return Finding(message, component, trait.value, usual, [trait.line], node=node, related=trait.parts)
+
+
+def _split(component: str, agreed: Consensus[str], traits: dict[str, Trait]) -> Finding:
+    common = set.intersection(*(set(x.split()) for x in agreed.camps)) if component == "cmdline" else set()
+    camps = {
+        " ".join(word for word in value.split() if word not in common) or "nothing more": fold(names)
+        for value, names in agreed.camps.items()
+    }
+    lines = [f"{value} on {hosts}" for value, hosts in camps.items()]
+    return Finding(
+        f"like nodes differ in the {_label(component)}, with no majority: {'; '.join(lines)}",
+        f"{component} of {fold(traits)}",
+        camps,
+        evidence=lines,
+        related=next(iter(traits.values())).parts,
+        fix="Choose one version and bring the other nodes to it, or give each camp its own hardware profile.",
+    )

@@ -1,0 +1,1 @@
+"""Checks of CUDA, NCCL, MPI and UCX."""

@@ -1,0 +1,101 @@
+from collections.abc import Iterator
+
+from railcheck.checks.facts.presence import Presence, no_gpus, no_gpus_or_rdma, no_rdma
+from railcheck.checks.facts.stack.settings import Setting, TransportSettings
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, unknown
+from railcheck.inventory.profile import Profile
+
+RDMA_TRANSPORTS = ("rc", "dc", "ud", "ib", "srd")
+
+
+@check(
+    "stack.env",
+    severity=FAIL,
+    fix="Remove the setting; a job that needs it can set it itself.",
+    follows=("rdma.stack",),
+    unless=no_gpus_or_rdma,
+)
+def env(found: TransportSettings, want: Profile, bus: Presence | None) -> Iterator[Finding]:
+    """No node-wide setting turns off RDMA or peer-to-peer transfers.
+
+    It reads /etc/nccl.conf, /etc/ucx/ucx.conf, /etc/environment and /etc/profile.d, where a
+    workaround tends to outlive its cause. `NCCL_IB_DISABLE=1`, `NCCL_NET=Socket` and a device list
+    that names no adapter of the node fail, as does `NCCL_P2P_DISABLE=1` on NVLink. It warns on that
+    setting elsewhere, on GPUDirect RDMA turned off, on a list with some unknown names, on a
+    `UCX_TLS` without RDMA or without `cuda_copy` and `cuda_ipc`, and on any of these that a script
+    sets only under a condition.
+    """
+    gpus, rdma = not no_gpus(want, bus), not no_rdma(want, bus)
+    for name, setting in found.settings.items():
+        if name in ("NCCL_IB_HCA", "UCX_NET_DEVICES"):
+            harm = _devices(name, setting.value, bus.verbs_devices) if bus and rdma else None
+        elif name == "UCX_TLS":
+            harm = _ucx_transports(setting.value, gpus, rdma)
+        else:
+            harm = _switch(name, setting.value.upper(), rdma, want) if gpus else None
+        if harm:
+            yield _finding(name, setting, *harm)
+    for file in found.unreadable:
+        yield unknown(f"{file} is unreadable", file)
+    values = {name: setting.value for name, setting in found.settings.items()}
+    yield passed("no setting turns off a fast path", values)
+
+
+Harm = tuple[str, bool, list[str]]
+"""What a setting does, whether that is grave, and the devices concerned."""
+
+
+def _finding(name: str, setting: Setting, effect: str, grave: bool, related: list[str]) -> Finding:
+    place = f" in {setting.file}" if setting.file else ""
+    return Finding(
+        f"{name}={setting.value[:200]}{place} {effect}",
+        name,
+        observed=setting.value,
+        evidence=[setting.line],
+        status=FAIL if grave and not setting.conditional else WARN,
+        related=related,
+        fix=f"Correct {name}{place}, or remove it: a job that needs it can set it itself.",
+    )
+
+
+def _switch(name: str, value: str, rdma: bool, want: Profile) -> Harm | None:
+    on = value.isdecimal() and value.strip("0") != ""
+    if rdma and ((name == "NCCL_IB_DISABLE" and on) or (name, value) == ("NCCL_NET", "SOCKET")):
+        return "sends NCCL's traffic over TCP", True, []
+    if name == "NCCL_P2P_DISABLE" and on:
+        return "sends traffic between GPUs through host memory", want.gpu.interconnect == "nvlink", []
+    if rdma and name == "NCCL_NET_GDR_LEVEL" and value in ("0", "LOC"):
+        return "turns off GPUDirect RDMA", False, []
+    return None
+
+
+def _devices(name: str, value: str, present: tuple[str, ...]) -> Harm | None:
+    """NCCL matches by prefix unless the list starts with `=`; both invert it with `^`."""
+    exact = name == "UCX_NET_DEVICES" or value.lstrip("^").startswith("=")
+    entries = [each for each in value.lstrip("^=").split(",") if each]
+    if name == "UCX_NET_DEVICES":
+        # An entry without a port is `all` or a network interface.
+        entries = [each for each in entries if ":" in each and "*" not in each]
+    names = [each.partition(":")[0] for each in entries]
+    matched = {x: [d for d in present if d == x or (not exact and d.startswith(x))] for x in names}
+    if value.startswith("^"):
+        left = set(present).difference(*matched.values())
+        return None if left or not present else ("excludes every adapter of this node", True, [])
+    absent = [each for each, devices in matched.items() if not devices]
+    if absent and len(absent) == len(matched):
+        return f"names no adapter of this node, which has {', '.join(present) or 'none'}", True, absent
+    return (f"names {', '.join(absent)}, which this node does not have", False, absent) if absent else None
+
+
+def _ucx_transports(value: str, gpus: bool, rdma: bool) -> Harm | None:
+    names = {each.partition(":")[0] for each in value.lower().lstrip("^").split(",")}
+    if "all" in names:
+        return None
+    if value.startswith("^"):
+        has_rdma = "ib" not in names and not {"rc", "dc", "ud"} <= names
+        no_cuda = [each for each in ("cuda_copy", "cuda_ipc") if names & {each, "cuda"}]
+    else:
+        has_rdma = any(each.partition("_")[0] in RDMA_TRANSPORTS for each in names)
+        no_cuda = [each for each in ("cuda_copy", "cuda_ipc") if not names & {each, "cuda"}]
+    lacking = [*(["RDMA"] if rdma and not has_rdma else []), *(no_cuda if gpus else [])]
+    return (f"leaves UCX without {', '.join(lacking)}", False, []) if lacking else None

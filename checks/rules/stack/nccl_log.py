@@ -1,0 +1,131 @@
+from collections.abc import Iterator
+from dataclasses import replace
+
+from railcheck.checks.facts.presence import Presence, no_rdma
+from railcheck.checks.facts.stack.nccl_log import Completion, NcclHost, NcclLog
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.snapshot import Manifest
+from railcheck.inventory.profile import Profile
+
+FLUSHED, RETRIES_EXCEEDED = 5, 12
+STATUSES = {
+    1: "local length error",
+    2: "local queue pair error",
+    4: "local protection error",
+    FLUSHED: "flushed after an earlier error",
+    9: "invalid request at the peer",
+    10: "access error at the peer",
+    11: "operation error at the peer",
+    RETRIES_EXCEEDED: "the peer did not answer",
+    13: "the peer was not ready to receive",
+}
+PATH_FIX = (
+    "Audit both nodes and the fabric between them; on RoCE check the GID index and PFC. "
+    "A peer whose process had already died gives the same error."
+)
+ACCESS_FIX = "Check ACS, the IOMMU and GPUDirect on both nodes (pcie.acs, host.iommu, gpu.gdr)."
+
+
+def no_logs(want: Profile, manifest: Manifest) -> str | None:
+    return None if want.stack.nccl_logs or manifest.saved else "no stack.nccl_logs are named"
+
+
+@check(
+    "stack.nccl-log",
+    severity=FAIL,
+    fix="Make the adapters usable by the job: check /dev/infiniband and libibverbs in its container, "
+    "and its NCCL_IB_HCA, NCCL_IB_DISABLE and NCCL_NET.",
+    follows=("stack.env", "host.memlock", "rdma.stack", "rdma.port", "gpu.gdr", "gpu.topology"),
+    unless=no_logs,
+)
+def nccl_log(log: NcclLog, want: Profile, bus: Presence | None) -> Iterator[Finding]:
+    """Jobs' NCCL logs show fast transports and no errors.
+
+    It reads `NCCL_DEBUG=INFO` output that was saved, or on each node its own lines in the three
+    newest files of the last week that match the profile's `stack.nccl_logs`. It fails on traffic
+    over TCP sockets, on completion errors, where it names the peer, and on peer-to-peer turned off
+    between GPUs that NVLink joins. It warns on GPUDirect RDMA unused, on peer-to-peer unsupported,
+    on no RDMA device found by a job that stayed on one node, and on any other NCCL warning. It
+    never drains a node: a log shows one job's past, and that job's own settings.
+    """
+    if not log.hosts:
+        yield skipped("no recent NCCL log has lines from this node")
+    for name, host in log.hosts.items():
+        findings = [*_errors(host, log), *_peer_to_peer(host, want)]
+        findings += () if no_rdma(want, bus) else _network(host)
+        for each in findings:
+            yield replace(each, component=f"{name} {each.component}") if name and len(log.hosts) > 1 else each
+        if used := sorted(host.transports or host.networks):
+            gdr = " with GPUDirect RDMA" if host.uses_gdr else ""
+            yield passed(f"NCCL used {', '.join(used)}{gdr}", {"transports": used, "gdr": host.uses_gdr})
+        elif name and not findings:
+            yield unknown("the log does not say which transports NCCL chose")
+
+
+def _network(host: NcclHost) -> Iterator[Finding]:
+    sockets = [line for name, line in (host.networks | host.transports).items() if "Socket" in name]
+    evidence = [host.no_device, *sockets]
+    related = ["NCCL_IB_DISABLE", "NCCL_IB_HCA", "NCCL_NET"]
+    why = ": it found no RDMA device" if host.no_device else ""
+    if host.uses_sockets:
+        message = f"NCCL fell back to TCP sockets between nodes{why}"
+        yield Finding(message, "network", "Socket", "RDMA", evidence, related=related)
+    elif sockets or (host.no_device and not (host.networks or host.rdma_transports)):
+        message = f"NCCL would use TCP sockets between nodes{why}"
+        yield Finding(message, "network", "Socket", "RDMA", evidence, WARN, related=related)
+    elif "NCCL WARN" in host.no_device:
+        yield Finding(
+            "NCCL could not open a device", "network", evidence=evidence, status=WARN, related=related
+        )
+    if host.uses_gdr is False:
+        yield Finding(
+            "NCCL did not use GPUDirect RDMA, so traffic was staged in host memory",
+            "gdr",
+            evidence=[host.gdr_refused, *(host.transports[each] for each in host.rdma_transports)],
+            status=WARN,
+            related=["NCCL_NET_GDR_LEVEL"],
+            fix="Load nvidia-peermem or enable DMA-BUF (gpu.gdr); check gpu.affinity and NCCL_NET_GDR_LEVEL.",
+        )
+
+
+def _peer_to_peer(host: NcclHost, want: Profile) -> Iterator[Finding]:
+    nvlink = "NVLINK" in host.no_p2p
+    staged = want.gpu.interconnect == "nvlink" and "SHM" in host.transports and "P2P" not in host.transports
+    if host.no_p2p or staged:
+        yield Finding(
+            f"NCCL could not use peer-to-peer between GPUs{' that NVLink joins' if nvlink or staged else ''}",
+            "p2p",
+            evidence=[host.no_p2p, host.transports.get("SHM", "")],
+            status=FAIL if nvlink else WARN,
+            related=["NCCL_P2P_DISABLE"],
+            fix="Check gpu.topology, gpu.nvlink and pcie.acs, and the job's NCCL_P2P_DISABLE.",
+        )
+
+
+def _errors(host: NcclHost, log: NcclLog) -> Iterator[Finding]:
+    by_peer: dict[str, list[Completion]] = {}
+    causes = [each for each in host.completions if each.status != FLUSHED]
+    for each in causes or host.completions:
+        by_peer.setdefault(each.peer, []).append(each)
+    for address, errors in by_peer.items():
+        first, name = errors[0], log.host_at.get(address)
+        peer = f"{name} ({address})" if name else address or "an unnamed peer"
+        yield Finding(
+            f"an RDMA transfer with {peer} failed{first.adapter and f' on {first.adapter}'} "
+            f"with status {first.status}: {STATUSES.get(first.status, 'see ibv_wc_status')}",
+            f"peer {name or address or 'unknown'}",
+            {"status": first.status, "peer": name or address or None},
+            evidence=[each.line for each in errors[:3]],
+            related=sorted({each.adapter for each in errors} - {""}),
+            fix=ACCESS_FIX if first.status in (4, 10, 11) else PATH_FIX,
+        )
+    if pinning := [line for line in host.warnings if "ibv_reg_mr" in line and "Cannot allocate" in line]:
+        fix = "Raise the job's limit on locked memory (host.memlock; in Docker, `--ulimit memlock=-1`)."
+        message = "NCCL could not register memory for RDMA"
+        yield Finding(
+            message, "memlock", evidence=pinning, related=["login", "slurmd", "containerd"], fix=fix
+        )
+    elif host.warnings and not host.completions:
+        message = f"NCCL warned: {host.warnings[0].partition('NCCL WARN ')[2][:200]}"
+        fix = "Start from the first warning of the job: later ones usually follow from it."
+        yield Finding(message, "warning", evidence=host.warnings, status=WARN, fix=fix)

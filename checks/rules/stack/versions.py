@@ -1,0 +1,90 @@
+from collections.abc import Iterator
+
+from railcheck.checks.facts.presence import Presence, no_gpus, no_rdma
+from railcheck.checks.facts.stack.versions import Installed, Middleware, Stack
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
+from railcheck.inventory.profile import Profile
+
+OLDEST_DRIVER = {10: 410, 11: 450, 12: 525, 13: 580}
+"""The driver branch that each major version of CUDA needs."""
+OLDEST_CUDA = {"0x20": ("Ampere", (11, 0)), "0x23": ("Hopper", (11, 8)), "0x29": ("Blackwell", (12, 8))}
+"""By the start of a data-centre GPU's PCI device id."""
+
+
+@check("stack.versions", severity=FAIL, fix="Install the versions that the rest of the cluster runs.")
+def versions(stack: Stack, want: Profile, bus: Presence | None) -> Iterator[Finding]:
+    """The driver, CUDA, NCCL, Open MPI and UCX work together and suit the hardware.
+
+    It reads what is installed system-wide; containers and environment modules are not seen, and
+    what is absent is no fault unless the profile names its version. It fails when CUDA or NCCL
+    needs a newer driver (it warns if CUDA's forward-compatibility package could bridge the gap).
+    It warns on a version off the profile, on a CUDA too old for the GPUs, and on an Open MPI or UCX
+    built without CUDA on a GPU node or without verbs on an RDMA node.
+    """
+    found = {"driver": stack.driver, "cuda": stack.cuda, "nccl": stack.nccl}
+    for name, due in (("driver", want.stack.driver), ("cuda", want.stack.cuda), ("nccl", want.stack.nccl)):
+        have = found[name]
+        if due and not stack.saved and not (have and f"{have.version}.".startswith(f"{due}.")):
+            message = f"{name} is {have.version if have else 'absent'}, not {due}"
+            yield Finding(message, name, have and have.version, due, [have.line] if have else [], WARN)
+    yield from _driver_too_old(stack, "cuda", f"CUDA {stack.cuda and stack.cuda.version}", stack.cuda)
+    yield from _driver_too_old(stack, "nccl", f"NCCL {stack.nccl and stack.nccl.version}", stack.nccl_cuda)
+    if stack.cuda and bus:
+        yield from _cuda_too_old(stack.cuda, bus)
+    # With neither a bus nor a promise, nothing says that the node has GPUs.
+    has_gpus = not no_gpus(want, bus) and bool(bus.gpus if bus else want.gpu.count)
+    for each in stack.middleware:
+        yield from _built_without(each, has_gpus, not no_rdma(want, bus))
+    seen = {name: x.version for name, x in found.items() if x} | {x.name: x.version for x in stack.middleware}
+    if seen:
+        yield passed(", ".join(f"{name} {version}" for name, version in seen.items()), seen)
+    else:
+        yield skipped("no NVIDIA driver, CUDA, NCCL, Open MPI or UCX is installed system-wide")
+
+
+def _driver_too_old(stack: Stack, component: str, what: str, cuda: Installed | None) -> Iterator[Finding]:
+    needed = OLDEST_DRIVER.get(min(cuda.parts[0], max(OLDEST_DRIVER)), 0) if cuda else 0
+    if cuda and stack.driver and stack.driver.parts[0] < needed:
+        bridged = stack.compat is not None and stack.compat.parts[0] >= needed
+        yield Finding(
+            f"{what} needs driver {needed} or later, and this is {stack.driver.version}"
+            + ("; only jobs that load /usr/local/cuda/compat will run" if bridged else ""),
+            component,
+            stack.driver.version,
+            f"{needed} or later",
+            [cuda.line, stack.driver.line],
+            WARN if bridged else FAIL,
+            related=["driver"],
+            fix=f"Upgrade the driver to branch {needed} or later, or install a build for an older CUDA.",
+        )
+
+
+def _cuda_too_old(cuda: Installed, bus: Presence) -> Iterator[Finding]:
+    for family in sorted({device[:4] for device in bus.gpus.values()} & OLDEST_CUDA.keys()):
+        name, oldest = OLDEST_CUDA[family]
+        if cuda.parts < oldest:
+            due = ".".join(map(str, oldest))
+            message = f"CUDA {cuda.version} cannot compile for {name} GPUs, which need {due}"
+            yield Finding(
+                message, "cuda", cuda.version, due, [cuda.line], WARN, fix=f"Install CUDA {due} or later."
+            )
+
+
+def _built_without(built: Middleware, has_gpus: bool, has_rdma: bool) -> Iterator[Finding]:
+    component = "ucx" if built.name == "UCX" else "mpi"
+    if not built.version:
+        yield unknown(f"{built.name} is installed, but its info tool gave no version", component)
+        return
+    lacks = {
+        "CUDA, so it cannot send from GPU memory": has_gpus and built.cuda is False,
+        "verbs, so it falls back to TCP": has_rdma and built.rdma is False,
+    }
+    for what in filter(lacks.get, lacks):
+        yield Finding(
+            f"{built.name} {built.version} was built without {what}",
+            component,
+            evidence=built.lines,
+            status=WARN,
+            fix="Put a build with CUDA and verbs, such as HPC-X's, first on the path, "
+            "or waive this if jobs bring theirs.",
+        )

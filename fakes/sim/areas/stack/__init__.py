@@ -1,0 +1,1 @@
+"""CUDA, NCCL, MPI and UCX."""
