@@ -20,7 +20,7 @@ from railcheck.checks.facts.pcie.lspci import lspci
 from railcheck.checks.model.snapshot import Manifest, MemorySnapshot, Record
 
 FACTORS = (1, 10)
-ROUNDS = 3
+ROUNDS = 2
 _ADDRESS = re.compile(r"^(?:[0-9a-f]{4}:)?(?=[0-9a-f]{2}:[0-9a-f]{2}\.[0-7] )", re.MULTILINE)
 
 

@@ -54,6 +54,7 @@ class PciTree:
     emulated: bool = False
     """Saved output names a hypervisor's devices. On a live node, ask `Platform`."""
     _paths: dict[str, tuple[Function, ...]] = field(default_factory=dict, repr=False, compare=False)
+    _hops: dict[str, list[Hop]] = field(default_factory=dict, repr=False, compare=False)
 
     @cached_property
     def gpus(self) -> list[Function]:
@@ -100,7 +101,12 @@ class PciTree:
 
     def hops(self, address: str) -> list[Hop]:
         """The physical links from a device up to its root port. A switch has none inside it."""
-        path = self.path_to_root(address)
+        if address not in self._hops:
+            self._hops[address] = self._hops_along(self.path_to_root(address))
+        return self._hops[address]
+
+    @staticmethod
+    def _hops_along(path: tuple[Function, ...]) -> list[Hop]:
         return [
             Hop(lower, path[depth + 1] if depth + 1 < len(path) else None)
             for depth, lower in enumerate(path)

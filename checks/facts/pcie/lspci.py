@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from railcheck.checks.facts.pcie.drawing import ROOT_BUS, functions_drawn
 from railcheck.checks.facts.pcie.function import HOST_BRIDGE, ISA_BRIDGE, Function, bus_of
-from railcheck.checks.facts.pcie.verbose import ADDRESS, functions_in
+from railcheck.checks.facts.pcie.verbose import ADDRESS, function_of, functions_in
 from railcheck.checks.model.command import Command, Root
 from railcheck.checks.model.fact import Unseen, reads
 from railcheck.checks.model.snapshot import Record
@@ -39,11 +39,12 @@ END {
 
 LSPCI = Command("lspci", ("lspci", "-D", "-nn", "-vvv"), timeout_s=30, root=Root.PREFERRED, filter=_TRIM)
 
+_BLOCK = re.compile(rf"{ADDRESS} ")
 _TRAILER = re.compile(r"# \d+ functions on the bus\s*")
 _RECOGNISE = (
     rf"^[ \t]{{0,16}}{ADDRESS} [^\n:]{{1,80}}: [^\n]{{1,300}}\n\s{{0,32}}"
-    r"(?:Subsystem|Control|Flags|DeviceName|Physical Slot|Device tree node|NUMA node|Bus|Region \d|Capabilities"
-    rf"|LnkCap|LnkSta|ACSCtl|!!! Unknown header)[: ]|{ROOT_BUS}"
+    r"(?:Subsystem|Control|Flags|DeviceName|Physical Slot|Device tree node|NUMA node|Bus|Region \d"
+    rf"|Capabilities|LnkCap|LnkSta|ACSCtl|!!! Unknown header)[: ]|{ROOT_BUS}"
 )
 _EMULATED = ("Red Hat, Inc.", "VMware", "Amazon.com", "Google, Inc.", "Hyper-V", "440FX", "XenSource")
 
@@ -63,18 +64,25 @@ class Lspci:
 
 @reads(LSPCI, recognise=_RECOGNISE)
 def lspci(records: list[Record]) -> Lspci:
-    saved = any(record.origin for record in records)
     texts = [usable_text(LSPCI, record) for record in records]
+    return _saved(texts) if any(record.origin for record in records) else _collected(texts[-1])
+
+
+def _collected(text: str) -> Lspci:
+    *blocks, trailer = text.split("\n\n")
+    if not (_TRAILER.fullmatch(trailer) and all(map(_BLOCK.match, blocks))):
+        raise Unseen("the output of lspci is cut short or unrecognised")
+    described = {each.address: each for each in map(function_of, blocks)}
+    return Lspci(_with_parents(described, {}), whole=True, saved=False)
+
+
+def _saved(texts: list[str]) -> Lspci:
     described: dict[str, Function] = {}
     for text in texts:
         for function in functions_in(text):
             known = described.setdefault(function.address, function)
             if known is not function and _worth(function) > _worth(known):
                 described[function.address] = function
-    if not saved:
-        if not _TRAILER.fullmatch(texts[-1].rstrip().rpartition("\n")[2]):
-            raise Unseen("the output of lspci is cut short or unrecognised")
-        return Lspci(_with_parents(described, {}), whole=True, saved=False)
     drawn = {function.address: function for text in texts for function in functions_drawn(text)}
     if not described and not drawn:
         raise Unseen("the output of lspci names no device")

@@ -58,7 +58,7 @@ def functions_in(text: str) -> Iterator[Function]:
     blocks = _HEADER.split("\n" + text)[1:]
     if blocks:
         last = blocks.pop()
-        yield from map(_function, blocks)
+        yield from map(function_of, blocks)
         yield from _last_function(last)
 
 
@@ -68,11 +68,11 @@ def _last_function(block: str) -> Iterator[Function]:
     if newline:
         last_line = whole_lines.rpartition("\n")[2]
         ended = "Kernel driver" in block or "Kernel modules" in block or not last_line[:1].isspace()
-        function = _function(whole_lines)
+        function = function_of(whole_lines)
         yield function if ended else replace(function, capabilities_visible=False)
 
 
-def _function(block: str) -> Function:
+def function_of(block: str) -> Function:
     """Serial numbers are taken out first, so that every node's copy of a device is parsed once."""
     serial = ""
     for mark in _SERIAL_MARKS:

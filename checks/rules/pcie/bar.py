@@ -37,7 +37,7 @@ class _Aperture:
     @property
     def size_mib(self) -> int | None:
         on_bus = self.bar.size_bytes // MIB if self.bar and self.bar.size_bytes else None
-        return min(filter(None, (on_bus, self.gpu and self.gpu.bar1_mib)), default=None)
+        return min(filter(None, (on_bus, self.gpu.bar1_mib if self.gpu else None)), default=None)
 
     @property
     def due_mib(self) -> int | None:

@@ -16,6 +16,7 @@ from railcheck.fakes.sim.areas.pcie.state import (
     root_port,
     upstream_port,
 )
+from railcheck.fakes.sim.cluster import Cluster
 from railcheck.fakes.sim.machine import Device, Gpu, Machine, Nic
 
 MIB = 1 << 20
@@ -28,19 +29,33 @@ _SWITCHES = {
 }
 
 
-class Bus:
-    """Built for each rendering, as a fault may be planted between two."""
+def functions_of(machine: Machine) -> list[Function]:
+    """In address order. Nodes whose devices and settings are alike share one list."""
+    devices = [
+        (each.root_bus, each.switch_port, each.numa, each.on_bus, each.pcie_generation, each.pcie_width)
+        for each in (*machine.gpus, *machine.nics)
+    ]
+    layers = [nic.link_layer for nic in machine.nics]
+    key = (machine.busy, *devices, *layers, repr(vars(machine.state(Pcie))))
+    built = machine.cluster.state(_buses)
+    if key not in built:
+        built[key] = _Bus(machine).functions
+    return built[key]
 
+
+def _buses(cluster: Cluster) -> dict[object, list[Function]]:
+    return {}
+
+
+class _Bus:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._pcie = machine.state(Pcie)
-        self.serials: dict[str, str] = {}
         functions: dict[str, Function] = {}
         devices: list[Gpu | Nic] = [*machine.gpus, *machine.nics]
         for device in devices:
             if device.on_bus:
                 endpoint = self._gpu(device) if isinstance(device, Gpu) else self._nic(device)
-                self.serials[endpoint.address] = device.serial
                 for function in (endpoint, *self._bridges(device, endpoint)):
                     functions[function.address] = function
         self.functions = [functions[address] for address in sorted(functions)]

@@ -10,7 +10,7 @@ from railcheck.checks.facts.pcie.iommu import IOMMU
 from railcheck.checks.facts.pcie.lspci import LSPCI
 from railcheck.checks.facts.pcie.sysfs import PCI_SYSFS
 from railcheck.checks.facts.platform import BOOT_ID
-from railcheck.fakes.sim.areas.pcie.bus import MIB, Bus
+from railcheck.fakes.sim.areas.pcie.bus import MIB, functions_of
 from railcheck.fakes.sim.areas.pcie.state import Pcie
 from railcheck.fakes.sim.declare import files, renders
 from railcheck.fakes.sim.machine import Machine
@@ -35,8 +35,8 @@ _NO_LINK = Link(1, 0)
 
 @renders(LSPCI)
 def lspci(machine: Machine) -> str:
-    bus = Bus(machine)
-    blocks = [_block(each).replace(_SERIAL, bus.serials.get(each.address, "")) for each in bus.functions]
+    serials = {nic.address: nic.serial for nic in machine.nics}
+    blocks = [_block(each).replace(_SERIAL, serials.get(each.address, "")) for each in functions_of(machine)]
     return f"{''.join(blocks)}# {len(blocks) + _CHIPSET_FUNCTIONS} functions on the bus\n"
 
 
@@ -90,7 +90,7 @@ def _size(size_bytes: int) -> str:
 
 @renders(PCI_SYSFS)
 def pci_sysfs(machine: Machine) -> str:
-    return files({"bus": "pci", "function": "\n".join(map(_sysfs_line, Bus(machine).functions))})
+    return files({"bus": "pci", "function": "\n".join(map(_sysfs_line, functions_of(machine)))})
 
 
 @lru_cache(maxsize=1024)
@@ -130,7 +130,7 @@ def iommu(machine: Machine) -> str:
 def aer(machine: Machine, at: float) -> str:
     pcie, dice = machine.state(Pcie), machine.dice("aer counts")
     lines = []
-    for function in () if machine.design.virtual else Bus(machine).functions:
+    for function in () if machine.design.virtual else functions_of(machine):
         address = function.address
         old = dice.randrange(400) if dice.random() < 0.05 else 0
         new = int(pcie.correctable_per_s.get(address, 0) * (at - machine.booted))
