@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from railcheck.audit.cli import discover
 from railcheck.audit.cli.output import json_option, print_json
 
 if TYPE_CHECKING:
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 @click.group("inventory")
 def command() -> None:
     """Validate an inventory, or write one from live nodes."""
+
+
+command.add_command(discover.command)
 
 
 @command.command()
@@ -28,11 +32,10 @@ def command() -> None:
 @json_option
 def validate(path: Path, as_json: bool) -> None:
     """Check an inventory and show what it lists. No node is contacted."""
-    from railcheck.checks.engine.catalogue import builtin
-    from railcheck.inventory.load import load_settings
+    from railcheck.audit.workflows.site import load_site
     from railcheck.reports.text import counted, printable
 
-    summary = _summary(load_settings(path, builtin().thresholds))
+    summary = _summary(load_site(path, needs_hosts=False).inventory)
     if as_json:
         print_json(summary)
         return

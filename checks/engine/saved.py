@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from railcheck.checks.engine.catalogue import Catalogue
 from railcheck.checks.model.command import Command
-from railcheck.checks.model.snapshot import Capture, Record, Scope
+from railcheck.checks.model.snapshot import Capture, Failure, Record, Scope
 from railcheck.inventory.hosts import expand
 
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
@@ -15,8 +15,9 @@ _HOST_PREFIX = re.compile(rf"({_HOST}):(?: |$)")
 _HOST_BANNER = re.compile(r"^-{15,}\n([\w.,\[\]-]+)(?: \(\d+\))?\n-{15,}\n", re.MULTILINE)
 _PROMPT = re.compile(rf"^(?:\(\S+\) )?\[?[\w.-]+@({_HOST})[: ][^\n$#]{{0,200}}[$#] +\S", re.MULTILINE)
 _SYSLOG = re.compile(rf"^(?:\w{{3}} +\d+ [\d:.]+|[\d-]{{10}}T\S+) ({_HOST}) kernel: ", re.MULTILINE)
-_FANOUT_NOISE = ("pdsh@", "clush: ")
+_FANOUT_COMPLAINT = re.compile(r"(?:pdsh@[\w.-]+|clush): ([\w.,\[\]-]+)(?: \(\d+\))?: (.*)")
 _PREFIXED_SHARE = 0.9
+MAX_QUOTE_CHARS = 120
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,14 @@ def recognise(files: Iterable[SavedFile], catalogue: Catalogue, folder: str = ""
             capture = captures.setdefault((command.scope, name), Capture(command.scope, name))
             capture.labels["node"] = host
             capture.records.append(Record(command.name, part.text, origin=origin))
-    return Recognised(list(captures.values()), [_label(part) for part in parts if not part.commands])
-
-
-def _label(part: _Part) -> str:
-    return part.file.origin if part.host == part.file.host else f"{part.file.origin} ({part.host})"
+    strangers = [part for part in parts if not part.commands]
+    for part in strangers:
+        # Its neighbours in the file answered, so the same was asked of this host.
+        if part.host and part.host != part.file.host:
+            capture = captures.setdefault((Scope.NODE, part.host), Capture(Scope.NODE, part.host))
+            said = part.text.strip().partition("\n")[0][:MAX_QUOTE_CHARS]
+            capture.failure = Failure("not-seen", f"{part.file.origin} has no usable output from it: {said}")
+    return Recognised(list(captures.values()), [x.file.origin for x in strangers if x.host == x.file.host])
 
 
 def _named_in(text: str) -> str | None:
@@ -112,11 +116,14 @@ def _split_by_banner(text: str) -> dict[str, str]:
 
 def _split_by_prefix(text: str) -> dict[str, str]:
     """pdsh and clush put `host: ` before every line."""
-    lines = [line for line in text.split("\n") if line.strip() and not line.startswith(_FANOUT_NOISE)]
+    lines = [line for line in text.split("\n") if line.strip()]
     by_host: dict[str, list[str]] = {}
     bare, allowed = 0, max(2, len(lines) * (1 - _PREFIXED_SHARE))
     for line in lines:
-        if match := _HOST_PREFIX.match(line):
+        if complaint := _FANOUT_COMPLAINT.match(line):
+            for host in expand(complaint[1]):
+                by_host.setdefault(host, []).append(complaint[2])
+        elif match := _HOST_PREFIX.match(line):
             by_host.setdefault(match[1], []).append(line[match.end() :])
         elif (bare := bare + 1) > allowed:
             return {}

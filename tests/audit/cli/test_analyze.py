@@ -1,0 +1,181 @@
+import gzip
+import io
+import json
+import os
+import tarfile
+import zipfile
+
+import pytest
+
+from railcheck.audit.store import archives, snapshots
+
+
+def ibstat(*states):
+    return "".join(
+        f"CA 'mlx5_{number}'\n\tCA type: MT4129\n\tNumber of ports: 1\n\tFirmware version: 28.39.1002\n"
+        f"\tPort 1:\n\t\tState: {state}\n\t\tPhysical state: {'LinkUp' if state == 'Active' else 'Polling'}\n"
+        f"\t\tRate: 400\n\t\tBase lid: {number + 1}\n\t\tSM lid: 1\n\t\tLink layer: InfiniBand\n"
+        for number, state in enumerate(states)
+    )
+
+
+GOOD, BAD = ibstat("Active", "Active"), ibstat("Active", "Down")
+
+
+def ports(ran):
+    return {x["node"]: x["status"] for x in ran.json["results"] if x["check"] == "rdma.port"}
+
+
+def prefixed(host, text):
+    return [f"{host}: {line}" for line in text.splitlines()]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        BAD.encode(),
+        BAD.replace("\n", "\r\n").encode("utf-8-sig"),
+        BAD.encode("utf-16"),
+        gzip.compress(BAD.encode()),
+        f"$ ibstat\n\x1b[1m{BAD}\x1b[0m\n$ ".encode(),
+    ],
+    ids=["plain", "windows", "utf-16", "gzip", "pasted"],
+)
+def test_one_file_is_a_node_named_after_it(railcheck, tmp_path, data):
+    (tmp_path / "gpu7.txt").write_bytes(data)
+    ran = railcheck("analyze", tmp_path / "gpu7.txt", "--json")
+    assert (ran.status, ports(ran), ran.json["source"]) == (1, {"gpu7": "fail"}, "recorded")
+
+
+RULE = "-" * 15
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"root@gpu9:~# ibstat\n{BAD}", {"gpu9": "fail"}),
+        (
+            "\n".join(
+                x for pair in zip(prefixed("a1", GOOD), prefixed("a2", BAD), strict=True) for x in pair
+            ),
+            {"a1": "pass", "a2": "fail"},
+        ),
+        (
+            f"{RULE}\na[1-2] (2)\n{RULE}\n{GOOD}{RULE}\na3\n{RULE}\n{BAD}",
+            {"a1": "pass", "a2": "pass", "a3": "fail"},
+        ),
+    ],
+    ids=["prompt", "pdsh", "clush-b"],
+)
+def test_the_text_names_its_hosts(railcheck, tmp_path, text, expected):
+    (tmp_path / "out").write_text(text)
+    assert ports(railcheck("analyze", tmp_path / "out", "--json")) == expected
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "a2: bash: ibstat: command not found",
+        "pdsh@head: a2: ssh exited with exit code 255",
+        "clush: a2: exited with exit code 255",
+    ],
+)
+def test_a_host_that_gave_no_output_is_not_forgotten(railcheck, tmp_path, said):
+    (tmp_path / "out").write_text("\n".join([*prefixed("a1", GOOD), said]))
+    ran = railcheck("analyze", tmp_path / "out", "--json")
+    assert ran.status == 3
+    assert [x["node"] for x in ran.json["results"] if x["status"] == "unknown"] == ["a2"]
+
+
+def test_a_folder_has_a_subfolder_for_each_host(railcheck, tmp_path):
+    for host, text in {"a1": GOOD, "a2": BAD}.items():
+        (tmp_path / host).mkdir()
+        (tmp_path / host / "anything").write_text(text)
+    (tmp_path / "a1/notes").write_text("call the vendor")
+    os.mkfifo(tmp_path / "a1/pipe")
+    ran = railcheck("analyze", tmp_path, "--json")
+    assert (ports(ran), ran.json["unrecognised"]) == ({"a1": "pass", "a2": "fail"}, ["a1/notes"])
+    assert "saved output covers only" in railcheck("analyze", tmp_path).stdout.split("\n")[1]
+
+
+def test_loose_files_of_one_command_are_a_node_each(railcheck, tmp_path):
+    (tmp_path / "a1.txt").write_text(GOOD)
+    (tmp_path / "a2.txt").write_text(BAD)
+    assert ports(railcheck("analyze", tmp_path, "--json")) == {"a1": "pass", "a2": "fail"}
+
+
+@pytest.mark.parametrize("data", [b"", b"hello\n", bytes(range(256)) * 9, b"\x1f\x8bnot gzip"])
+def test_nothing_recognised_is_bad_input(railcheck, tmp_path, data):
+    (tmp_path / "x").write_bytes(data)
+    ran = railcheck("analyze", tmp_path / "x")
+    assert ran.status == 2 and str(tmp_path / "x") in ran.stderr
+
+
+def test_an_archive_writes_nothing_outside(railcheck, tmp_path):
+    with tarfile.open(tmp_path / "saved.tar.gz", "w:gz") as archive:
+        for name in ("a1/ibstat", "../escaped", f"{tmp_path}/absolute"):
+            entry = tarfile.TarInfo(name)
+            entry.size = len(GOOD)
+            archive.addfile(entry, io.BytesIO(GOOD.encode()))
+    railcheck("analyze", tmp_path / "saved.tar.gz", "--out", tmp_path / "out")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "saved.tar.gz"]
+    assert not (tmp_path.parent / "escaped").exists()
+    assert ports(railcheck("analyze", tmp_path / "out", "--json"))["a1"] == "pass"
+
+
+def test_what_expands_past_the_limit_is_refused(railcheck, tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_TEXT_BYTES", 2**20)
+    (tmp_path / "log.gz").write_bytes(gzip.compress(bytes(2**21)))
+    with zipfile.ZipFile(tmp_path / "logs.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a1/log", bytes(2**21))
+    for name in ("log.gz", "logs.zip"):
+        ran = railcheck("analyze", tmp_path / name)
+        assert ran.status == 2 and "limit of 1 MiB" in ran.stderr
+
+
+@pytest.fixture
+def run(railcheck, tmp_path):
+    railcheck("demo", "--healthy", "--nodes", 3, "--design", "cpu-rdma", "--out", tmp_path / "run")
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:],
+        lambda data: b"",
+        lambda data: gzip.compress(b'{"scope": 7}'),
+        lambda data: gzip.compress(b" " * 2**22),
+    ],
+    ids=["cut", "flipped", "empty", "foreign", "bomb"],
+)
+def test_a_damaged_capture_costs_that_node_alone(railcheck, run, monkeypatch, damage):
+    monkeypatch.setattr(snapshots, "MAX_CAPTURE_BYTES", 2**21)
+    path = run / "snapshot/node/cpu002.json.gz"
+    path.write_bytes(damage(path.read_bytes()))
+    ran = railcheck("analyze", run, "--json")
+    assert (ran.status, ports(ran)) == (3, {"cpu001": "pass", "cpu002": "unknown", "cpu003": "pass"})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format": 99}, "newer railcheck"),
+        ({"nodes": 3}, "damaged"),
+        ({"inventory": {"groups": 1}}, "damaged"),
+    ],
+)
+def test_a_manifest_that_cannot_be_read_is_refused(railcheck, run, change, cause):
+    path = run / "snapshot/manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    ran = railcheck("analyze", run)
+    assert ran.status == 2 and cause in ran.stderr and "manifest.json" in ran.stderr
+
+
+def test_another_inventory_judges_the_same_evidence(railcheck, run, tmp_path):
+    (tmp_path / "site.yaml").write_text(
+        "version: 1\ngroups:\n  all: {hosts: 'cpu[001-003]', hardware: hgx-h100}\n"
+    )
+    ran = railcheck("analyze", run, "-i", tmp_path / "site.yaml", "--json")
+    assert {x["status"] for x in ran.json["results"] if x["check"] == "gpu.count"} == {"fail"}
