@@ -9,6 +9,7 @@ from typing import Literal
 
 from railcheck import __version__
 from railcheck.audit.collect.fleet import Collector
+from railcheck.audit.collect.subnets import Seat, collect_subnets, seats_on
 from railcheck.audit.store.runs import new_run_folder
 from railcheck.audit.store.snapshots import SnapshotFolder
 from railcheck.audit.transport.choose import open_transport
@@ -48,6 +49,8 @@ class Audit:
         self.progress = progress
         self.judge = Judge(snapshot, request.site.catalogue, request.site.inventory)
         self.earlier = EarlierCounters(request.site.catalogue, find_previous(snapshot, request.previous))
+        self._subnet_commands = self.judge.catalogue.commands(Scope.SUBNET, self.judge.checks)
+        self._seats: dict[str, list[Seat]] = {}
 
     def read_nodes(self, names: list[str]) -> None:
         nodes = [self.judge.inventory.node(name) for name in names]
@@ -56,12 +59,28 @@ class Audit:
 
             def store(capture: Capture) -> None:
                 self._store(capture)
+                self._note_seats(capture)
                 tick()
 
             self.collector.nodes(nodes, commands, store)
 
+    def read_subnets(self) -> None:
+        """Each subnet that the nodes read so far have a port in."""
+        seats = [seat for name in sorted(self._seats) for seat in self._seats[name]]
+        if not seats:
+            return
+        earlier = self.earlier.previous
+        names = earlier.names(Scope.SUBNET) if earlier else []
+        labels = {name: earlier.read(Scope.SUBNET, name).labels for name in names if earlier}
+        with self.progress("Reading the fabric", 1):
+            collect_subnets(self.collector, seats, self._subnet_commands, self._store, labels)
+
     def conclude(self) -> Run:
         return write_run(self.snapshot.run, judge_all(self.judge, self.progress))
+
+    def _note_seats(self, capture: Capture) -> None:
+        node = self.judge.inventory.node(capture.name)
+        self._seats[capture.name] = seats_on(node, self.judge.facts_in(capture))
 
     def _store(self, capture: Capture) -> None:
         self.earlier.add_to(capture)
@@ -89,6 +108,7 @@ def start_audit(
 def audit(request: AuditRequest, progress: Progress) -> Run:
     with start_audit(request, progress) as running:
         running.read_nodes(request.nodes)
+        running.read_subnets()
     return running.conclude()
 
 

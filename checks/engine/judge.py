@@ -54,12 +54,15 @@ class Judge:
 
     def facts_of(self, name: str) -> Facts:
         """The facts of one node, for callers that act on them."""
-        return next(self._node_views(name))
+        return self.facts_in(self.snapshot.read(Scope.NODE, name))
+
+    def facts_in(self, capture: Capture) -> Facts:
+        return next(self._node_views(capture))
 
     def node(self, name: str) -> NodeOutcome:
         thresholds = self.inventory.node(name).thresholds
         outcome = NodeOutcome(name, [], [])
-        for view, facts in enumerate(self._node_views(name)):
+        for view, facts in enumerate(self._node_views(self.snapshot.read(Scope.NODE, name))):
             exemptions = _Exemptions(facts)
             for step in self._steps[Level.NODE]:
                 reason = exemptions.of(step.check)
@@ -96,10 +99,10 @@ class Judge:
             yield facts
             view, views = view + 1, max(views, facts.views)
 
-    def _node_views(self, name: str) -> Iterator[Facts]:
-        node = self.inventory.node(name)
+    def _node_views(self, capture: Capture) -> Iterator[Facts]:
+        node = self.inventory.node(capture.name)
         given = self._given | {Node: node, Profile: node.profile}
-        return self._views(self.snapshot.read(Scope.NODE, name), given)
+        return self._views(capture, given)
 
     def _judge_subnets(self, given: dict[FactType, Any]) -> list[Result]:
         """Also adds what is kept of each subnet to `given`."""
