@@ -21,9 +21,9 @@ _SHAPES = {
     ),
     "mac": rf"(?<![\w])(?:{_HEX}{{2}}:){{5}}{_HEX}{{2}}(?![\w:])",
     "ipv4": rf"(?<![\w.-])(?:{_OCTET}\.){{3}}{_OCTET}(?![\w-]|\.\d)",
-    # NUMA nodes have names such as node1 too.
-    "word": r"(?<![\w-])(?<!/node/)[A-Za-z0-9](?:[\w.-]*\w)?",
 }
+# NUMA nodes have names such as node1 too.
+_WORD = re.compile(r"(?<![\w-])(?<!/node/)[A-Za-z0-9](?:[\w.-]*\w)?")
 _IDENTIFIER = re.compile("|".join(f"(?P<{name}>{shape})" for name, shape in _SHAPES.items()))
 
 
@@ -41,7 +41,8 @@ class Aliases:
         return self._hosts.get(_short(name)) or self.text(name)
 
     def text(self, text: str) -> str:
-        return _IDENTIFIER.sub(lambda match: self._replace[match.lastgroup or "word"](match[0]), text)
+        named = _WORD.sub(lambda match: self._word(match[0]), text)
+        return _IDENTIFIER.sub(lambda match: self._replace[str(match.lastgroup)](match[0]), named)
 
     def _number(self, kind: str, value: str, digits: int) -> str:
         return f"{self._numbers.setdefault((kind, value), len(self._numbers) + 1):0{digits}x}"[-digits:]
@@ -51,10 +52,9 @@ class Aliases:
             return alias
         # A host name may lead a longer word, as in gpu001-ib0 or gpu001_mlx5_0.
         for separator in reversed(list(re.finditer("[-_]", word[:80]))):
-            if alias := self._hosts.get(word[: separator.start()].lower()):
+            if alias := self._hosts.get(word[: separator.start()]):
                 return alias + word[separator.start() :]
-        head, dash, rest = word.partition("-")
-        return f"{head}{dash}{self.text(rest)}" if dash and len(word) < 80 else word
+        return word
 
     def _uuid(self, text: str) -> str:
         return _respelt(text, self._number("uuid", _digits(text), 32))
@@ -96,8 +96,6 @@ class Aliases:
 
     def _ipv4(self, text: str) -> str:
         """Addresses that shared a /24 still do."""
-        if alias := self._hosts.get(text):
-            return f"10.255.{'.'.join(map(str, divmod(int(alias[4:]), 256)))}"
         network, _, last = text.rpartition(".")
         if text.startswith(("0.", "127.", "255.")):
             return text
@@ -106,7 +104,7 @@ class Aliases:
 
 
 def _short(name: str) -> str:
-    return name if re.fullmatch(r"[\d.]+", name) else name.partition(".")[0].lower()
+    return name if re.fullmatch(r"[\d.]+", name) else name.partition(".")[0]
 
 
 def _digits(text: str) -> str:

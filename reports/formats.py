@@ -11,6 +11,8 @@ FORMATS = {
     "html": "html",
     "md": "markdown",
     "json": "json_document",
+    "csv": "csv_table",
+    "junit": "junit",
 }
 
 

@@ -9,8 +9,11 @@ _STILL_RAW = re.compile("[\x7f-\U0010ffff]+")
 
 
 def render(document: object) -> str:
-    text = msgspec.json.format(msgspec.json.encode(document), indent=1).decode()
-    return _STILL_RAW.sub(_escaped, text) + "\n"
+    return ascii_only(msgspec.json.format(msgspec.json.encode(document), indent=1)) + "\n"
+
+
+def ascii_only(encoded: bytes) -> str:
+    return _STILL_RAW.sub(_escaped, encoded.decode())
 
 
 def _escaped(match: re.Match[str]) -> str:

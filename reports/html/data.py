@@ -154,7 +154,7 @@ def _heat_rows(results: Results, by_node: dict[str, list[Result]]) -> list[dict[
 
 
 def _rail_status(names: list[str], unsettled: list[Result]) -> Status:
-    """A finding that names no part may concern any rail, so no rail is shown as passing under it."""
+    """What was not seen may concern any rail, so no rail is shown as passing beside it."""
     status = worst(each for each in unsettled if each.component in names)
     if status is not Status.SKIP:
         return status

@@ -12,6 +12,7 @@ from railcheck.checks.model.result import Results
 from railcheck.reports.coverage import coverage
 from railcheck.reports.digest import digest
 from railcheck.reports.html.data import page_data
+from railcheck.reports.json_document import ascii_only
 from railcheck.reports.templating import html_templates
 
 SCRIPTS = ("dom.js", "nodes.js", "findings.js", "charts.js", "main.js")
@@ -21,7 +22,7 @@ def render(results: Results) -> str:
     style = _asset("report.css")
     script = '"use strict";\n' + "\n".join(map(_asset, SCRIPTS))
     # With no `<` in it, the data cannot close its element.
-    data = msgspec.json.encode(page_data(results)).decode().replace("<", "\\u003c")
+    data = ascii_only(msgspec.json.encode(page_data(results))).replace("<", "\\u003c")
     return (
         html_templates()
         .get_template("html/report.html.j2")
