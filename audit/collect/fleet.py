@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from railcheck.audit.collect.frames import Frames
 from railcheck.audit.collect.script import collector_script, max_stdout_bytes, steps_of
 from railcheck.audit.transport.base import Transport
+from railcheck.audit.transport.choose import affordable_concurrency
 from railcheck.audit.transport.exchange import last_words
 from railcheck.audit.transport.overrides import Connection
 from railcheck.checks.model.command import Command
@@ -52,7 +53,7 @@ class Collector:
             except BaseException as error:
                 endings.put(error)
 
-        count = min(self._settings.concurrency, waiting.qsize())
+        count = affordable_concurrency(min(self._settings.concurrency, waiting.qsize()))
         workers = [threading.Thread(target=work, daemon=True) for _ in range(count)]
         try:
             for worker in workers:

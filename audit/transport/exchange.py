@@ -1,6 +1,7 @@
 """One script on its way to one node and back, whatever carries it."""
 
 import contextlib
+import random
 import secrets
 import threading
 import time
@@ -13,6 +14,8 @@ from railcheck.checks.model.snapshot import Failure, FailureKind
 from railcheck.inventory.settings.ssh import SshSettings
 
 MAX_DETAIL_CHARS = 300
+LONGEST_PAUSE_S = 2.0
+CANCELLED = Failure("not-seen", "the run was stopped first")
 
 
 class NotReachedError(Exception):
@@ -62,6 +65,15 @@ class Stoppable:
             timer.cancel()
 
 
+def tries(work: Stoppable, timeout_s: float) -> Iterator[None]:
+    """A first try, then more after growing random pauses, for as long as there is time for one."""
+    until, pause_s = time.monotonic() + timeout_s - LONGEST_PAUSE_S / 2, 0.2
+    yield
+    while time.monotonic() + pause_s < until and not work.stopped.wait(random.uniform(0, pause_s)):
+        yield
+        pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+
 class Exchange(Stoppable):
     def __init__(
         self, script: str, timeout_s: float, tethered: bool, on_output: OnOutput | None, max_output_bytes: int
@@ -88,9 +100,12 @@ class Exchange(Stoppable):
         """What was said before the script began, by the login shell or by the carrier itself."""
         return (self._stdout.noise + b"\n" + self._stderr.noise).decode(errors="replace")
 
+    def forget_noise(self) -> None:
+        self._stdout.noise = self._stderr.noise = b""
+
     def take_stdout(self, data: bytes) -> None:
         self._count(data)
-        if (own := self._stdout.feed(data)) and self._on_output:
+        if (own := self._stdout.feed(data)) and self._on_output and not self.stopped.is_set():
             self._on_output(own)
 
     def take_stderr(self, data: bytes) -> None:

@@ -1,0 +1,38 @@
+"""Telling apart the ways in which a connection fails, from the words of `ssh`, sshd and the C library."""
+
+import re
+
+from railcheck.audit.transport.exchange import MAX_DETAIL_CHARS, last_words
+from railcheck.checks.model.snapshot import Failure, FailureKind
+
+_CAUSES: tuple[tuple[FailureKind, str], ...] = (
+    ("host-key", r"Host key for .* has changed|No \S+ host key is known|was revoked|revoked by"),
+    ("host-key", r"Host key verification failed"),
+    ("auth", r"Permission denied \(|Too many authentication failures"),
+    ("dns", r"Could not resolve hostname|Name or service not known|failure in name resolution|No address ass"),
+    ("refused", r"Connection refused"),
+    ("no-route", r"No route to host|Network is unreachable"),
+    ("timeout", r"timed out"),
+    ("dropped", r"Connection (closed|reset)|closed by remote host|Broken pipe"),
+)
+_SHED = re.compile(r"(kex|ssh)_exchange_identification")
+
+
+def diagnose(text: str) -> Failure | None:
+    for kind, pattern in _CAUSES:
+        if line := next((line for line in text.splitlines() if re.search(pattern, line)), None):
+            return Failure(kind, line.strip()[:MAX_DETAIL_CHARS])
+    return None
+
+
+def diagnose_through_proxy(text: str) -> Failure:
+    """Only the jump host's report that it could not connect onwards says anything about the node."""
+    onwards = "\n".join(line for line in text.splitlines() if "open failed" in line)
+    failure = diagnose(text)
+    return diagnose(onwards) or Failure("jump", failure.detail if failure else last_words(text))
+
+
+def was_shed(text: str) -> bool:
+    """Whether a server hung up before its greeting, as sshd does above MaxStartups."""
+    failure = diagnose(text)
+    return bool(_SHED.search(text) and failure and failure.kind == "dropped" and "open failed" not in text)

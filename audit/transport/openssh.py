@@ -1,0 +1,50 @@
+"""Carrying a script through the admin's own `ssh`: Kerberos, host-based trust, ControlMaster, smart cards."""
+
+import math
+import os
+
+from railcheck.audit.transport.diagnose import diagnose, diagnose_through_proxy, was_shed
+from railcheck.audit.transport.envelope import REMOTE_COMMAND
+from railcheck.audit.transport.exchange import Exchange, NotReachedError, last_words, tries
+from railcheck.audit.transport.process import carry_through
+from railcheck.audit.transport.ssh.config import as_arguments
+from railcheck.audit.transport.ssh.target import options_of, require_plain_names
+from railcheck.checks.model.snapshot import Failure
+from railcheck.inventory.settings.ssh import SshSettings
+
+EXIT_OF_SSH_ITSELF = 255
+UNATTENDED = {
+    "batchmode": ["yes"],
+    "clearallforwardings": ["yes"],
+    "loglevel": ["INFO"],
+    "permitlocalcommand": ["no"],
+    "remotecommand": ["none"],
+}
+
+
+class OpenSshCarrier:
+    def carry(self, name: str, settings: SshSettings, exchange: Exchange) -> None:
+        require_plain_names(name, settings.hostname, user=settings.user)
+        timeout = {"connecttimeout": [str(math.ceil(settings.connect_timeout_s))]}
+        config = ["-F", os.path.expanduser(settings.config_file)] if settings.config_file else []
+        options = as_arguments(options_of(settings) | UNATTENDED | timeout)
+        argv = ["ssh", "-T", "-a", "-x", *config, *options, "--", name, REMOTE_COMMAND]
+        environment = os.environ | {"LC_MESSAGES": "C", "SSH_ASKPASS_REQUIRE": "never"}
+        for _ in tries(exchange, settings.connect_timeout_s):
+            exchange.forget_noise()
+            if carry_through(argv, exchange, environment) != EXIT_OF_SSH_ITSELF or exchange.started:
+                return
+            if not was_shed(exchange.noise):
+                break
+        failure = _failure(exchange.noise)
+        raise NotReachedError(failure.kind, failure.detail)
+
+    def close(self) -> None:
+        pass
+
+
+def _failure(said: str) -> Failure:
+    # `ssh` calls its peer UNKNOWN when it is a proxy, which here has ended before the node's greeting.
+    if "closed by UNKNOWN" in said and "exchange_identification" in said or "stdio forwarding failed" in said:
+        return diagnose_through_proxy(said)
+    return diagnose(said) or Failure("not-seen", f"ssh failed: {last_words(said)}")

@@ -1,0 +1,92 @@
+"""Carrying a script through `srun`, for sites that allow no SSH to compute nodes."""
+
+import math
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from railcheck.audit.transport.exchange import Carrier, Exchange, NotReachedError, last_words
+from railcheck.audit.transport.process import carry_through
+from railcheck.inventory.settings.ssh import SshSettings
+
+STATES_KEPT_S = 60
+REFUSED_STATES = ("down", "drain", "fail", "inval", "unknown", "future")
+POWERED_OFF = "~"
+
+# No limit of this machine may stand in for the node's, and no secret in its environment may travel.
+SRUN = ("srun", "--nodes=1", "--ntasks=1", "--job-name=railcheck", "--chdir=/", "--mpi=none")
+AS_ON_THE_NODE = ("--propagate=NONE", "--export=PATH,HOME", "--cpu-bind=none", "--whole")
+
+
+@dataclass(frozen=True)
+class _SlurmNode:
+    state: str
+    partitions: list[str]
+
+
+class SlurmCarrier:
+    def __init__(self, carrier_of: Callable[[str], Carrier]) -> None:
+        self._carrier_of = carrier_of
+        self._lock = threading.Lock()
+        self._nodes: dict[str, _SlurmNode] = {}
+        self._problem = ""
+        self._asked_at = float("-inf")
+
+    def carry(self, name: str, settings: SshSettings, exchange: Exchange) -> None:
+        refusal = self._try_srun(name, settings, exchange)
+        if exchange.started or exchange.stopped.is_set():
+            return
+        if settings.slurm_fallback == "none":
+            raise NotReachedError("not-seen", f"{refusal}; `ssh.slurm_fallback` can reach it by SSH")
+        exchange.forget_noise()
+        self._carrier_of(settings.slurm_fallback).carry(name, settings, exchange)
+
+    def close(self) -> None:
+        pass
+
+    def _try_srun(self, name: str, settings: SshSettings, exchange: Exchange) -> str:
+        """Why the script did not start, if it did not."""
+        in_job = "SLURM_JOB_ID" in os.environ or any(each.startswith("--jobid") for each in settings.srun_options)
+        if in_job:
+            allocation = ["--overlap"]
+        elif not (node := self._known_nodes(settings.connect_timeout_s).get(name)):
+            return self._problem or "Slurm has no such node"
+        elif node.state.startswith(REFUSED_STATES) or POWERED_OFF in node.state:
+            return f"srun cannot use it: its state is {node.state}"
+        else:
+            # Only a job that holds the whole node is shown all of its GPUs.
+            minutes = math.ceil((exchange.deadline - time.monotonic()) / 60) + 1
+            allocation = ["--exclusive", f"--time={minutes}", f"--partition={','.join(node.partitions)}"]
+        wait = f"--immediate={max(2, math.ceil(settings.connect_timeout_s))}"
+        argv = [*SRUN, *AS_ON_THE_NODE, *allocation, wait, f"--nodelist={name}", *settings.srun_options]
+        carry_through([*argv, "/bin/sh", "-s"], exchange)
+        return last_words(exchange.noise) or "srun ended without running anything"
+
+    def _known_nodes(self, timeout_s: float) -> dict[str, _SlurmNode]:
+        with self._lock:
+            if time.monotonic() - self._asked_at > STATES_KEPT_S:
+                self._nodes, self._problem = _ask_sinfo(timeout_s)
+                self._asked_at = time.monotonic()
+            return self._nodes
+
+
+def _ask_sinfo(timeout_s: float) -> tuple[dict[str, _SlurmNode], str]:
+    argv = ["sinfo", "--all", "--noheader", "--Node", "--format=%N %T %R"]
+    try:
+        done = subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=timeout_s
+        )
+    except OSError as error:
+        return {}, f"cannot run sinfo here: {error.strerror}"
+    except subprocess.TimeoutExpired:
+        return {}, f"sinfo did not answer within {timeout_s:g} s"
+    if done.returncode:
+        return {}, f"sinfo failed: {last_words(done.stderr)}"
+    nodes: dict[str, _SlurmNode] = {}
+    for words in map(str.split, done.stdout.splitlines()):
+        if len(words) == 3:
+            nodes.setdefault(words[0], _SlurmNode(words[1], [])).partitions.append(words[2])
+    return nodes, ""

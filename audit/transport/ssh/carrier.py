@@ -1,0 +1,145 @@
+"""Carrying a script over the built-in SSH client: one connection and one exec."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import paramiko
+
+from railcheck.audit.transport.envelope import REMOTE_COMMAND
+from railcheck.audit.transport.exchange import CANCELLED, Exchange, NotReachedError, Stoppable, tries
+from railcheck.audit.transport.ssh import routes
+from railcheck.audit.transport.ssh.config import SshConfig
+from railcheck.audit.transport.ssh.keys import Keyring
+from railcheck.audit.transport.ssh.known_hosts import KnownHosts, OtherKindKnownError
+from railcheck.audit.transport.ssh.login import Login, hang_up
+from railcheck.audit.transport.ssh.routes import Client, Route, ShedError
+from railcheck.audit.transport.ssh.target import Target, resolve
+from railcheck.checks.model.snapshot import Failure
+from railcheck.inventory.settings.ssh import SshSettings
+
+READ_BYTES = 2**20
+POLL_S = 0.25
+JUMP_FAILURE_KEPT_S = 30
+"""So that a thousand nodes behind a dead or refusing jump host do not each try it."""
+
+
+@dataclass
+class _Jump:
+    """The one connection to a jump host that all nodes behind it share."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    work: Stoppable = field(default_factory=Stoppable)
+    client: Client | None = None
+    route: Route | None = None
+    failure: str = ""
+    failed_at: float = float("-inf")
+
+
+class SshCarrier:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._configs: dict[str | None, SshConfig] = {}
+        self._known: dict[tuple[str, ...], KnownHosts] = {}
+        self._jumps: dict[Target, _Jump] = {}
+        self._keyring = Keyring()
+
+    def carry(self, name: str, settings: SshSettings, exchange: Exchange) -> None:
+        with self._lock:
+            if settings.config_file not in self._configs:
+                self._configs[settings.config_file] = SshConfig(settings.config_file)
+        target = resolve(self._configs[settings.config_file], name, settings)
+        client, route = self._connect(target, exchange, settings.connect_timeout_s)
+        try:
+            with exchange.interruptible(route.cut), _broken_connection_ends_it(client, exchange):
+                _converse(client, exchange)
+        finally:
+            hang_up(route)
+
+    def close(self) -> None:
+        for jump in list(self._jumps.values()):
+            jump.work.stop(CANCELLED)
+            if jump.route:
+                hang_up(jump.route)
+        self._keyring.close()
+
+    def _connect(self, target: Target, work: Stoppable, timeout_s: float) -> tuple[Client, Route]:
+        with self._lock:
+            if target.known_hosts not in self._known:
+                self._known[target.known_hosts] = KnownHosts(target.known_hosts)
+        known = self._known[target.known_hosts]
+        jump = self._jump(target.jump, timeout_s) if target.jump else None
+
+        def attempt(kinds: list[str]) -> tuple[Client, Route]:
+            if jump:
+                route = routes.through_jump(jump, target, timeout_s + 1)
+            elif target.proxy_command:
+                route = routes.through_command(target.proxy_command)
+            else:
+                route = routes.direct(target, work, timeout_s)
+            try:
+                with work.interruptible(route.cut):
+                    return Login(target, known, self._keyring, kinds).over(route), route
+            except BaseException:
+                hang_up(route)
+                raise
+
+        def attempt_with_known_kind() -> tuple[Client, Route]:
+            try:
+                return attempt(known.likely_kinds(target.known_as))
+            except OtherKindKnownError as error:
+                return attempt(error.kinds)
+
+        with work.within(timeout_s, Failure("timeout", f"{target}: no login within {timeout_s:g} s")):
+            for _ in tries(work, timeout_s):
+                try:
+                    return attempt_with_known_kind()
+                except ShedError as error:
+                    shed = error
+            raise shed
+
+    def _jump(self, target: Target, timeout_s: float) -> Client:
+        with self._lock:
+            jump = self._jumps.setdefault(target, _Jump())
+        with jump.lock:
+            if jump.client and jump.client.is_active():
+                return jump.client
+            if time.monotonic() - jump.failed_at > JUMP_FAILURE_KEPT_S:
+                if jump.route:
+                    hang_up(jump.route)
+                jump.work = Stoppable()
+                try:
+                    jump.client, jump.route = self._connect(target, jump.work, timeout_s)
+                    return jump.client
+                except NotReachedError as error:
+                    jump.failure, jump.failed_at = (jump.work.failure or error.failure).detail, time.monotonic()
+            raise NotReachedError("jump", jump.failure)
+
+
+@contextlib.contextmanager
+def _broken_connection_ends_it(client: Client, exchange: Exchange) -> Iterator[None]:
+    try:
+        yield
+    except (paramiko.SSHException, EOFError, OSError) as error:
+        if client.is_active() and not exchange.started:
+            raise NotReachedError("shell", f"sshd refused to run a command: {error}") from error
+    if not client.is_active() and not exchange.started and not exchange.noise.strip():
+        raise NotReachedError("dropped", "the connection ended right after the login")
+
+
+def _converse(client: Client, exchange: Exchange) -> None:
+    channel = client.open_session()
+    channel.exec_command(REMOTE_COMMAND)
+    with contextlib.suppress(OSError):  # A shell that has already left may have said why.
+        channel.sendall(exchange.payload)
+    channel.settimeout(POLL_S)
+    ended = False
+    while not ended and not exchange.over:
+        with contextlib.suppress(TimeoutError):
+            data = channel.recv(READ_BYTES)
+            ended = not data
+            exchange.take_stdout(data)
+        while channel.recv_stderr_ready() and not exchange.over:
+            exchange.take_stderr(channel.recv_stderr(READ_BYTES))
