@@ -33,6 +33,7 @@ COMMANDS = {
     "calibrate": "Fit the risk model to a run's measurements.",
     "trace": "Explain a slow job from its traces.",
     "tune": "Choose collective settings for this cluster.",
+    "sudoers": "Print the least sudo rights that an audit needs.",
     "fakes": "Make, replay and serve recordings.",
 }
 

@@ -94,6 +94,11 @@ sudo_refused() {
   esac
 }
 
+# step NAME SAMPLE: tells whoever looks at a command's environment, a fake node for one, what it is for
+step() {
+  export RAILCHECK_STEP="$1.$2"
+}
+
 # ask KEY SECONDS ROOT FILTER ARGV...: one command, one frame. Fails if it was killed.
 ask() {
   key=$1 seconds=$2 root=$3 filter=$4 as_root=0 text=

@@ -12,6 +12,7 @@ from railcheck.audit.transport.base import Transport
 from railcheck.audit.transport.choose import affordable_concurrency
 from railcheck.audit.transport.exchange import last_words
 from railcheck.audit.transport.overrides import Connection
+from railcheck.audit.transport.replay import ReplayTransport
 from railcheck.checks.model.command import Command
 from railcheck.checks.model.snapshot import Capture, Failure, Scope, not_seen
 from railcheck.inventory.model import Inventory, Node
@@ -68,6 +69,8 @@ class Collector:
             raise
 
     def one(self, node: Node, commands: Iterable[Command]) -> Capture:
+        if isinstance(self._transport, ReplayTransport):
+            return self._transport.answer(node, commands)
         settings = self._connection.over(node.ssh)
         left_s = self._deadline - time.monotonic()
         if left_s <= 0:

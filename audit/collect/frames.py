@@ -122,6 +122,7 @@ class Frames:
             return "", stderr, None, Outcome.NO_ROOT
         status_seen = _status(statuses)
         if status_seen is None:
+            stderr = stderr or ", ".join(f"{role} status {status}" for role, status in statuses.items())
             # The text is of no use to a parser, and could be 16 MiB on every node.
             return stdout.partition(self._token)[0][:MAX_LISTING_BYTES], stderr, None, Outcome.CUT
         missing = status_seen == EXIT_NOT_FOUND and not (stdout or stderr)

@@ -14,6 +14,7 @@ from railcheck.checks.model.snapshot import Scope
 from railcheck.inventory.profile import Profile
 from railcheck.inventory.settings.ssh import SshSettings
 
+TITLE = "# railcheck collector"
 WORKERS = 6
 SAMPLE_GAP_S = 3
 KILL_PATIENCE_S = 10
@@ -57,7 +58,7 @@ def max_stdout_bytes(steps: Iterable[Step]) -> int:
 
 def collector_script(steps: tuple[Step, ...], sudo: str, token: str) -> str:
     """`token` marks the frames. It must be new for each node, and is kept out of arguments and environments."""
-    return f"token={token}\n{_script_without_token(steps, sudo)}"
+    return f"{TITLE}\ntoken={token}\n{_script_without_token(steps, sudo)}"
 
 
 @cache
@@ -121,6 +122,7 @@ def _calls(job: list[Step]) -> Iterator[str]:
 
 def _asks(step: Step, sample: int) -> Iterator[str]:
     key, function = f"{step.number}.{sample}", f"command_{step.number}"
+    yield f"step {shlex.quote(step.command.name)} {sample}"
     if step.items is not None:
         yield from (f"{function} {key}.{n} {shlex.quote(item)}" for n, item in enumerate(step.items))
     elif step.command.each:

@@ -33,7 +33,8 @@ rc_descendants() {
 
 # `wait` on the timer tells the three endings apart: 0 time is up, 143 the controller left, 137 finished.
 # The family is frozen before it is listed for the last time, so that no new child slips out.
-_ENVELOPE = r"""{{
+_ENVELOPE = r"""{title}
+{{
 {functions}
 exec 9<&0 </dev/null
 sleep {seconds} >/dev/null 2>&1 9<&- & rc_timer=$!
@@ -60,7 +61,9 @@ exit 0
 
 def wrap(script: str, token: str, timeout_s: float, tethered: bool) -> bytes:
     """The text for `sh -s`. It is one compound command, so `sh` runs nothing until it has all of it."""
+    title = script.partition("\n")[0]
     return _ENVELOPE.format(
+        title=title if title.startswith("#") else "#",  # By this a fake node knows what it is asked to run.
         functions=PROCESS_FUNCTIONS,
         seconds=math.ceil(timeout_s) + GRACE_S,
         tether="read -r _ <&9; kill $rc_timer;" if tethered else "read -r _ <&9;",

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import click
+
+
+@click.command("sudoers")
+@click.argument("user")
+@click.option(
+    "-i",
+    "--inventory",
+    "inventory_path",
+    type=click.Path(path_type=Path),
+    help="Include the commands of this inventory's own checks.",
+)
+def command(user: str, inventory_path: Path | None) -> None:
+    """Print sudoers rules that let USER (or %GROUP) run what a passive audit needs as root, and no more."""
+    from railcheck.audit.collect.sudoers import sudoers
+    from railcheck.audit.workflows.site import load_site
+    from railcheck.checks.model.snapshot import Scope
+
+    catalogue = load_site(inventory_path, needs_hosts=False).catalogue
+    click.echo(sudoers([*catalogue.commands(Scope.NODE), *catalogue.commands(Scope.SUBNET)], user), nl=False)
