@@ -81,7 +81,9 @@ def _node_answers(command: Command, records: list[Record], otherwise: str) -> st
     cases = _common_cases(command, records)
     if command.each:
         items = "".join(f"{each.argument}\n" for each in records if each.argument)
-        listing = _answer(Record(command.name, items)) if items else _answer(records[0]) if records else otherwise
+        listing = (
+            _answer(Record(command.name, items)) if items else _answer(records[0]) if records else otherwise
+        )
         cases.append((_literal(f"sh -c {command.each}"), listing))
     call = " ".join(command.argv)
     per_item = command.each or command.each_in
@@ -98,7 +100,9 @@ def _subnet_answers(command: Command, sample: int, subnets: list[Capture], numbe
     text = "".join(f"case $call in {pattern}) {action} ;; esac\n" for pattern, action in cases)
     exact, alike = [], []
     for number, (subnet, records) in enumerate(read):
-        labels = {key: subnet.labels[key] for key in ("device", "port") if key in subnet.labels and subnets[1:]}
+        labels = {
+            key: subnet.labels[key] for key in ("device", "port") if key in subnet.labels and subnets[1:]
+        }
         call = "*".join(map(_literal, _PLACEHOLDER.split(" ".join(command.bound(**labels).argv))))
         text += f"subnet_{number}() {{ {_answer(records[-1])}; }}\n"
         exact.append(f"{numbers.get(subnet.labels.get('node', ''), '*')}:{call}) subnet_{number} ;;")
@@ -123,7 +127,11 @@ def _answer(record: Record) -> str:
         return "exit 127"
     if record.outcome in (Outcome.NO_ROOT, Outcome.NOT_RUN):
         return "unrecorded"
-    ending = "kill -TERM $$" if record.outcome is Outcome.CUT or record.exit is None else f"exit {record.exit % 256}"
+    ending = (
+        "kill -TERM $$"
+        if record.outcome is Outcome.CUT or record.exit is None
+        else f"exit {record.exit % 256}"
+    )
     return f"printf %s {_literal(record.stdout)}; printf %s {_literal(record.stderr)} >&2; {ending}"
 
 

@@ -9,7 +9,10 @@ _CAUSES: tuple[tuple[FailureKind, str], ...] = (
     ("host-key", r"Host key for .* has changed|No \S+ host key is known|was revoked|revoked by"),
     ("host-key", r"Host key verification failed"),
     ("auth", r"Permission denied \(|Too many authentication failures"),
-    ("dns", r"Could not resolve hostname|Name or service not known|failure in name resolution|No address ass"),
+    (
+        "dns",
+        r"Could not resolve hostname|Name or service not known|failure in name resolution|No address ass",
+    ),
     ("refused", r"Connection refused"),
     ("no-route", r"No route to host|Network is unreachable"),
     ("timeout", r"timed out"),

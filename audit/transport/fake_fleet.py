@@ -1,7 +1,7 @@
 """Any snapshot as a fleet of fake nodes behind a real sshd.
 
-    with serve(snapshot, commands, folder) as fleet:
-        ...  # railcheck audit -i {fleet.inventory_file}
+with serve(snapshot, commands, folder) as fleet:
+    ...  # railcheck audit -i {fleet.inventory_file}
 """
 
 import contextlib
@@ -114,7 +114,9 @@ def _write_client_files(fleet: FakeFleet, snapshot: Snapshot, closed_port: int, 
             config += [f"Host {name}", *broken.get(kind, ()), f"HostName {address}"]
         known.append(f"[{address}]:{sshd.port} {other_key if kind == 'host-key' else sshd.host_key}\n")
         if kind == "shell":
-            _write(folder / "nodes" / str(number) / "login", "echo 'This account is not available.'; exit 1\n")
+            _write(
+                folder / "nodes" / str(number) / "login", "echo 'This account is not available.'; exit 1\n"
+            )
     # A name that is not in the snapshot must not lead to a real host.
     config += ["Host 127.*", "HostName %h", "Host *", f"HostName {UNRESOLVABLE}", f"Port {sshd.port}"]
     config += [f"User {local_user()}", f'IdentityFile "{sshd.client_key}"', "IdentityAgent none"]

@@ -49,7 +49,9 @@ class SlurmCarrier:
 
     def _try_srun(self, name: str, settings: SshSettings, exchange: Exchange) -> str:
         """Why the script did not start, if it did not."""
-        in_job = "SLURM_JOB_ID" in os.environ or any(each.startswith("--jobid") for each in settings.srun_options)
+        in_job = "SLURM_JOB_ID" in os.environ or any(
+            each.startswith("--jobid") for each in settings.srun_options
+        )
         if in_job:
             allocation = ["--overlap"]
         elif not (node := self._known_nodes(settings.connect_timeout_s).get(name)):

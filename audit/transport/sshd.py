@@ -93,7 +93,9 @@ def run_sshd(folder: Path, options: Iterable[str] = (), mounts: str = "") -> Ite
         port = _free_port()
         # Keywords take their first value, but a Match block runs to the end of the file.
         head, match, tail = "\n".join(["", *lines]).partition("\nMatch ")
-        (folder / "sshd_config").write_text(f"{head}{_DEFAULTS.format(port=port, folder=folder)}{match}{tail}\n")
+        (folder / "sshd_config").write_text(
+            f"{head}{_DEFAULTS.format(port=port, folder=folder)}{match}{tail}\n"
+        )
         with _started(os.path.abspath(program), folder, mounts) as server:
             if _listens(server, port):
                 yield Sshd(folder, port, host_key)
@@ -110,7 +112,9 @@ def _started(program: str, folder: Path, mounts: str) -> Iterator["subprocess.Po
     argv = [*(["unshare", "--mount"] if mounts else []), "sh", "-ec", script]
     with (
         (folder / "sshd.log").open("wb") as log,
-        subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True) as server,
+        subprocess.Popen(
+            argv, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+        ) as server,
     ):
         try:
             yield server

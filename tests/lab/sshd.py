@@ -1,10 +1,10 @@
 """A real OpenSSH server on the loopback addresses, for tests.
 
-    with lab_sshd(tmp_path) as lab:             # scripts run for real, on this machine
-        lab.run("uname")
-        railcheck("triage", "n1", "-F", lab.ssh_config)
-    with fake_fleet(snapshot, tmp_path) as fleet:  # nodes answer from a snapshot
-        railcheck("audit", "-i", fleet.inventory_file)
+with lab_sshd(tmp_path) as lab:             # scripts run for real, on this machine
+    lab.run("uname")
+    railcheck("triage", "n1", "-F", lab.ssh_config)
+with fake_fleet(snapshot, tmp_path) as fleet:  # nodes answer from a snapshot
+    railcheck("audit", "-i", fleet.inventory_file)
 """
 
 import contextlib

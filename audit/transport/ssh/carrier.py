@@ -114,7 +114,10 @@ class SshCarrier:
                     jump.client, jump.route = self._connect(target, jump.work, timeout_s)
                     return jump.client
                 except NotReachedError as error:
-                    jump.failure, jump.failed_at = (jump.work.failure or error.failure).detail, time.monotonic()
+                    jump.failure, jump.failed_at = (
+                        (jump.work.failure or error.failure).detail,
+                        time.monotonic(),
+                    )
             raise NotReachedError("jump", jump.failure)
 
 

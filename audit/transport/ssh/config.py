@@ -136,7 +136,15 @@ class SshConfig:
         return criteria
 
     def _ask_ssh(self, name: str, given: Options) -> Options:
-        argv = ["ssh", "-G", "-T", *(["-F", self._path] if self._path else []), *as_arguments(given), "--", name]
+        argv = [
+            "ssh",
+            "-G",
+            "-T",
+            *(["-F", self._path] if self._path else []),
+            *as_arguments(given),
+            "--",
+            name,
+        ]
         try:
             done = subprocess.run(
                 argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=SSH_G_TIMEOUT_S

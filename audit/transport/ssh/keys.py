@@ -70,7 +70,11 @@ class Keyring:
             agent.socket.close()
 
     def _why_not(self, target: Target, refused: int) -> str:
-        what = f"it refused the {refused} key{'s' * (refused > 1)} offered" if refused else "there is no key to offer"
+        what = (
+            f"it refused the {refused} key{'s' * (refused > 1)} offered"
+            if refused
+            else "there is no key to offer"
+        )
         unusable = [path for path in target.identities if os.path.exists(path) and not self._files.get(path)]
         return f"{what}; {unusable[0]} is unreadable or needs `ssh-add`" if unusable else what
 

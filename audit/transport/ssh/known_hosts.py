@@ -171,7 +171,9 @@ class KnownHosts:
             try:
                 _append_line(path, f"{name} {key.text}")
             except OSError as error:
-                raise NotReachedError("not-seen", f"cannot record its key in {path}: {error.strerror}") from error
+                raise NotReachedError(
+                    "not-seen", f"cannot record its key in {path}: {error.strerror}"
+                ) from error
             self._add("", _Entry(key, path, (target.known_as,)))
 
 

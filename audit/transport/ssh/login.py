@@ -39,7 +39,11 @@ class Login(paramiko.MissingHostKeyPolicy):
 
     def over(self, route: Route) -> Client:
         target, client = self._target, self._client(route)
-        arguments = {"sock": route.socket, "transport_factory": lambda *_, **__: client, "auth_strategy": self}
+        arguments = {
+            "sock": route.socket,
+            "transport_factory": lambda *_, **__: client,
+            "auth_strategy": self,
+        }
         connection = fabric.Connection(
             target.hostname, target.user, target.port, _empty_config(), connect_kwargs=arguments
         )
@@ -54,7 +58,9 @@ class Login(paramiko.MissingHostKeyPolicy):
         except Exception as error:  # Paramiko passes on whatever a server's bytes made it raise.
             if not client.remote_version:
                 raise route.silence() from error
-            raise NotReachedError("dropped", f"{target} broke off the login: {error or 'it hung up'}") from error
+            raise NotReachedError(
+                "dropped", f"{target} broke off the login: {error or 'it hung up'}"
+            ) from error
         return client
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:

@@ -136,7 +136,9 @@ def through_command(command: str) -> Route:
         said = (stderr.read() or b"").decode(errors="replace")
         failure = diagnose_through_proxy(said)
         error = ShedError if was_shed(said) else NotReachedError
-        return error(failure.kind, f"ProxyCommand: {failure.detail or 'it ended with no greeting from the node'}")
+        return error(
+            failure.kind, f"ProxyCommand: {failure.detail or 'it ended with no greeting from the node'}"
+        )
 
     return Route(ours, lambda: ours.shutdown(socket.SHUT_RDWR), close, silence)
 

@@ -126,8 +126,12 @@ def _jump(config: SshConfig, hops: str, settings: SshSettings, depth: int) -> Ta
     if depth > MAX_JUMPS:
         raise InputError(f"the jump host {last} is reached through itself: give it `ProxyJump none`")
     user, address, name, port = match.groups()
-    given = {keyword: words for keyword, words in options_of(settings).items() if keyword.startswith("strict")}
-    given |= {key: [value] for key, value in (("user", user), ("port", port), ("proxyjump", earlier)) if value}
+    given = {
+        keyword: words for keyword, words in options_of(settings).items() if keyword.startswith("strict")
+    }
+    given |= {
+        key: [value] for key, value in (("user", user), ("port", port), ("proxyjump", earlier)) if value
+    }
     try:
         return _resolve(config, address or name, given, settings, depth)
     except NotReachedError as error:
