@@ -97,7 +97,7 @@ def bar(view: PcieView, want: Profile) -> Iterator[Finding]:
     if not sizes:
         yield skipped("no GPU's BAR1 is shown here")
         return
-    yield passed(f"BAR1 is as large as it should be on {sizes.total()} GPUs", dict(sizes))
+    yield passed(f"every BAR1 is as large as it should be ({sizes.total()} seen)", dict(sizes))
 
 
 def _size(size_mib: int) -> str:
