@@ -181,7 +181,7 @@ def _section(text: str) -> Fields:
     path: list[str] = []
     for line in text.split("\n"):
         if stripped := line.strip():
-            key, colon, value = stripped.partition(" :")
+            key, colon, value = stripped.partition(":")
             depth = max(0, (len(line) - len(line.lstrip())) // 4 - 1)
             path[min(depth, 4) :] = [key.rstrip()]
             if colon:

@@ -188,8 +188,9 @@ class Fields:
         self.errors: list[str] = []
 
     def note(self, path: str, value: str, line: str) -> None:
-        # Driver 535 renamed the throttle reasons to event reasons.
-        path = path.lower().replace("throttle", "event")
+        # Driver 535 renamed the throttle reasons; 610 renamed the temperature limits and nested the power's.
+        path = path.lower().replace("throttle", "event").removesuffix(" specification")
+        path = path.replace("/gpu ceiling power limit/", "/")
         if is_error(value):
             if path in _BY_PATH or path in _SECTIONS:
                 self.errors.append(line)

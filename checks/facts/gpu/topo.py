@@ -45,6 +45,8 @@ class GpuTopology:
     rows: dict[str, str]
     shows_nvlink: bool
     """False for saved `topo -mp`, which leaves NVLink out."""
+    coherent: bool
+    """GPU memory is a NUMA node, as on Grace."""
 
     @cached_property
     def nvlinks(self) -> dict[str, dict[str, int]]:
@@ -93,7 +95,7 @@ def _topology(text: str, saved: bool) -> GpuTopology:
     if not saved and ("NV#" not in text or any(re.fullmatch(r"NIC\d+", name) for name in names)):
         raise Unseen("the output of nvidia-smi topo -m is cut short")
     cells = {gpu: row.replace("SOC", "SYS").split()[1:] for gpu, row in rows.items()}
-    affinity = {gpu: [*its[len(columns) :], "", ""] for gpu, its in cells.items()}
+    affinity = {gpu: [*its[len(columns) :], "", "", ""] for gpu, its in cells.items()}
     return GpuTopology(
         gpus=gpus,
         nics=tuple(name for name in names if name not in gpus),
@@ -106,6 +108,7 @@ def _topology(text: str, saved: bool) -> GpuTopology:
         header=header[0].strip(),
         rows=rows,
         shows_nvlink="NV#" in text or "PIX  =" not in text or any("NV" in row for row in rows.values()),
+        coherent=any(its[2].isdecimal() for its in affinity.values()),
     )
 
 

@@ -54,6 +54,7 @@ class Xids:
     """Oldest first."""
     undercounted: bool
     gap: str | None
+    mentions_driver: bool
 
 
 @derives
@@ -62,7 +63,8 @@ def xids(log: KernelLog) -> Xids:
     for entry in log.entries:
         if "Xid" in entry.text or "fallen off" in entry.text:
             _note(entry, found)
-    return Xids(found, log.omitted > 0, log.gap)
+    mentions_driver = any("NVRM" in entry.text or "nvidia" in entry.text for entry in log.entries)
+    return Xids(found, log.omitted > 0, log.gap, mentions_driver)
 
 
 def _note(entry: LogEntry, found: dict[Kind, list[Occurrence]]) -> None:

@@ -66,7 +66,7 @@ def affinity(
             else skipped("no NIC is in the matrix")
         )
         return
-    limit = want.gpu.nic_distance or _natural_limit(nearest, distances, node)
+    limit = want.gpu.nic_distance or _natural_limit(nearest, distances, topo.coherent, node)
     if limit is None:
         yield skipped("the hypervisor hides where the NICs are")
         return
@@ -112,11 +112,11 @@ def _distances(
 
 
 def _natural_limit(
-    nearest: Nearest, distances: dict[str, dict[str, str]], node: Platform | None
+    nearest: Nearest, distances: dict[str, dict[str, str]], coherent: bool, node: Platform | None
 ) -> str | None:
     """How far a NIC may be where the profile does not say. None if the distances mean nothing."""
     best = min((distance for distance, _ in nearest.values()), key=RANK.__getitem__)
-    if node and node.grace:
+    if coherent or (node and node.grace):
         return max(best, "NODE", key=RANK.__getitem__)
     flat = len({distance for its in distances.values() for distance in its.values()}) == 1
     return None if node and node.virtual and flat and RANK[best] > RANK["PXB"] else "PXB"

@@ -52,8 +52,8 @@ def memory(
         yield skipped("these GPUs report neither ECC errors nor repairs")
         return
     yield passed(
-        f"no uncorrectable error on {counted(len(with_ecc), 'GPU')} with ECC on, "
-        f"and no repair outstanding on {counted(len(with_repairs), 'GPU')} that report repairs",
+        f"no memory fault on {counted(len(gpus.devices), 'GPU')}; ECC is on for {len(with_ecc)}, "
+        f"and repairs are reported by {len(with_repairs)}",
         {"ecc_on": len(with_ecc), "remapped_rows": sum(gpu.rows_uncorrectable or 0 for gpu in gpus.devices)},
     )
 

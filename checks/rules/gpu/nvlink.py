@@ -19,7 +19,7 @@ FULL_BASEBOARD_GPUS = 8
 _ON_BASEBOARD = re.compile(r"(?!.*(?:NVL|PCI[Ee]|GH200)).*(?:SXM|HBM3|\bH(?:20|200|800)\b|\bG?B[23]00\b)")
 
 
-@check("gpu.nvlink", severity=FAIL, fix=RETRAIN, drain=True, follows=("gpu.count", "gpu.xid"), unless=no_gpus)
+@check("gpu.nvlink", severity=FAIL, fix=RETRAIN, drain=True, follows=("gpu.count",), unless=no_gpus)
 def nvlink(
     status: NvLinks,
     want: Profile,
@@ -59,7 +59,9 @@ def nvlink(
             yield Finding(f"the links of {gpu.label} are not all shown", gpu.label, status=UNKNOWN)
         elif finding:
             related = [*names_of([gpu.label], gpus), *lost_names(said)]
-            short[gpu.label] = replace(finding, related=related)
+            # Without NVSwitches, a GPU in MIG mode takes its neighbours' links down with its own.
+            excused = len(judged) < len(status.gpus) < FULL_BASEBOARD_GPUS
+            short[gpu.label] = replace(finding, related=related, status=WARN if excused else finding.status)
     yield from _as_one(short, len(judged))
     yield from _slow(judged, min_speed_percent, gpus)
     active = [speed for gpu in judged for speed in gpu.links.gbyte_s.values()]

@@ -20,7 +20,7 @@ def service(manager: FabricManager, gpus: Gpus | None, node: Platform | None) ->
     devices = gpus.devices if gpus else ()
     # Blackwell's switches are not on the PCI bus. A guest's and a Grace rack's are managed elsewhere.
     own_fabric = node and not node.virtual and not node.grace and any(map(_has_fabric, devices))
-    if not (manager.switches or own_fabric):
+    if not (manager.switches or (own_fabric and manager.version)):
         return
     stale = bool(gpus and manager.version and manager.version != gpus.driver)
     versions = f"is version {manager.version}, and the driver is {gpus.driver if gpus else ''}"

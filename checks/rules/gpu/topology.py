@@ -46,7 +46,7 @@ def topology(topo: GpuTopology, want: Profile, gpus: Gpus | None) -> Iterator[Fi
     ACS, a small BAR or the hypervisor where it sees one; it is not expected between sockets or of
     desktop cards.
     """
-    labels = _not_in_mig(topo.gpus, gpus)
+    labels = _working_together(topo.gpus, gpus)
     if len(labels) < 2:
         yield skipped("one GPU has no peer" if len(topo.gpus) < 2 else "GPUs in MIG mode have no peers")
         return
@@ -78,9 +78,12 @@ def topology(topo: GpuTopology, want: Profile, gpus: Gpus | None) -> Iterator[Fi
     yield passed(f"{len(labels)} GPUs reach each other at {listed(paths)}", paths)
 
 
-def _not_in_mig(labels: tuple[str, ...], gpus: Gpus | None) -> list[str]:
-    in_mig = {gpu.label for gpu in gpus.devices if gpu.mig} if gpus else set()
-    return [label for label in labels if label not in in_mig]
+def _working_together(labels: tuple[str, ...], gpus: Gpus | None) -> list[str]:
+    """Leaves out GPUs in MIG mode, and one of another model, such as a workstation's display card."""
+    devices = gpus.devices if gpus else ()
+    model = consensus({gpu.label: gpu.name for gpu in devices}).usual
+    apart = {gpu.label for gpu in devices if gpu.mig or (model and gpu.name not in ("", model))}
+    return [label for label in labels if label not in apart]
 
 
 def _culprits(pairs: Pairs) -> Iterator[tuple[str | None, list[str]]]:
@@ -121,10 +124,10 @@ def peer_access(
     node: Platform | None,
 ) -> Iterator[Finding]:
     if isinstance(access, Unseen):
-        if topo and len(_not_in_mig(topo.gpus, gpus)) > 1:
+        if topo and len(_working_together(topo.gpus, gpus)) > 1:
             raise access
         return
-    labels = _not_in_mig(tuple(access.refused), gpus)
+    labels = _working_together(tuple(access.refused), gpus)
     refused: dict[Status, dict[str, set[str]]] = {
         each: {gpu: set() for gpu in labels} for each in (FAIL, WARN)
     }

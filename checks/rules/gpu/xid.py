@@ -14,7 +14,8 @@ from railcheck.checks.facts.gpu.xids import Kind, Occurrence, Xids
 from railcheck.checks.facts.host.kernel_log import ago
 from railcheck.checks.facts.platform import Platform
 from railcheck.checks.facts.presence import no_gpus
-from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped
+from railcheck.checks.model.snapshot import Manifest
 from railcheck.checks.rules.gpu.common import REBOOT, RESET, RETURN, listed, lost_names
 
 HOUR_S = 3600
@@ -110,6 +111,7 @@ def xid(
     log: Xids,
     gpus: Gpus | None,
     said: Complaints | None,
+    manifest: Manifest,
     *,
     recent_hours: float = 24,
     remembered_hours: float = 168,
@@ -125,6 +127,9 @@ def xid(
     or the node has rebooted, or the GPU has recovered; after `remembered_hours` it is dropped.
     A saved log does not say when it was saved, so every error of its last boot counts as recent.
     """
+    if manifest.saved and not log.mentions_driver:
+        yield skipped("the saved kernel log holds no message of the NVIDIA driver")
+        return
     judge = _Judge(gpus, said, recent_hours * HOUR_S, remembered_hours * HOUR_S, log.undercounted)
     fallen = [
         kind.address
