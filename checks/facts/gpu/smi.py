@@ -8,7 +8,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from railcheck.checks.facts.gpu.device import Gpu, pci_address
-from railcheck.checks.facts.gpu.smi_fields import Fields
+from railcheck.checks.facts.gpu.smi_fields import Entry, Fields, entry_at
 from railcheck.checks.model.command import Command
 from railcheck.checks.model.fact import Unseen, derives, reads
 from railcheck.checks.model.part import Part
@@ -46,7 +46,11 @@ SMI = Command(
 SMI_XML = Command("nvidia-smi-xml", ("nvidia-smi", "-q", "-x"), collected=False)
 
 _HEADING = re.compile(rf"\n(GPU ({ADDRESS}))[ \t]*(?=\n)")
-_SECTION_START = re.compile(r"\n    (?=[^ ])")
+# Cuts on both sides of what differs between GPUs, so that the rest is parsed once for a whole fleet.
+_CHUNK_START = re.compile(
+    r"\n    (?=[A-Z])(?=Serial|VBIOS|PCI|Performance|Clocks Event Reasons C|FB M|Utili|E[Cc][Cc] M|Temp|"
+    r"GPU Power|Power R|Clocks\n|Processes)"
+)
 _END_OF_GPU = re.compile(r"\n[^ \n]")
 _PREAMBLE = re.compile(
     r"^((?:Driver|KMD|CUDA|CUDA UMD) Version|Attached GPUs) +: (\d[\d.]{0,20})", re.MULTILINE
@@ -158,10 +162,10 @@ def _gpu_of_text(index: int, heading: str, address: str, body: str, is_last: boo
     values: dict[str, Any] = {}
     lines: dict[str, str] = {}
     errors: list[str] = []
-    for section in map(_section, _SECTION_START.split(body)):
-        values.update(section.values)
-        lines.update(section.lines)
-        errors += section.errors
+    for chunk in map(_chunk, _CHUNK_START.split(body)):
+        values.update(chunk.values)
+        lines.update(chunk.lines)
+        errors += chunk.errors
     return Gpu(
         index=index,
         address=pci_address(address),
@@ -175,18 +179,25 @@ def _gpu_of_text(index: int, heading: str, address: str, body: str, is_last: boo
 
 
 @lru_cache(maxsize=8192)
-def _section(text: str) -> Fields:
-    """One top-level entry with all that is indented under it. Most are alike on every GPU."""
+def _chunk(text: str) -> Fields:
+    """Top-level entries, each with all that is indented under it."""
     fields = Fields()
-    path: list[str] = []
+    path: tuple[str, ...] = ()
     for line in text.split("\n"):
-        if stripped := line.strip():
-            key, colon, value = stripped.partition(":")
-            depth = max(0, (len(line) - len(line.lstrip())) // 4 - 1)
-            path[min(depth, 4) :] = [key.rstrip()]
-            if colon:
-                fields.note("/".join(path), value.strip(), stripped)
+        path, entry = _line(path, line)
+        fields.add(entry)
     return fields
+
+
+@lru_cache(maxsize=8192)
+def _line(previous: tuple[str, ...], line: str) -> tuple[tuple[str, ...], Entry | None]:
+    """A line's path, given that of the line before, and what it holds."""
+    if not (stripped := line.strip()):
+        return previous, None
+    key, colon, value = stripped.partition(":")
+    depth = max(0, (len(line) - len(line.lstrip())) // 4 - 1)
+    path = (*previous[: min(depth, 4)], key.rstrip())
+    return path, entry_at("/".join(path), value.strip(), stripped) if colon else None
 
 
 @reads(SMI_XML, recognise=r"^[ \t]{0,8}<nvidia_smi_log>")
@@ -218,7 +229,7 @@ def _gpu_of_xml(index: int, element: "Element") -> Gpu:
     fields = Fields()
     for path, leaf in _leaves(element, "", depth=4):
         value = (leaf.text or "").strip()
-        fields.note(path, value, f"<{leaf.tag}>{value}</{leaf.tag}>")
+        fields.add(entry_at(path, value, f"<{leaf.tag}>{value}</{leaf.tag}>"))
     return Gpu(
         index=index,
         address=pci_address(address),

@@ -2,15 +2,11 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 _NUMBER = re.compile(r"-?\d{1,20}(?:\.\d{1,6})?(?=x?$| )")
 _ERROR = re.compile(r"unknown error|gpu is lost|requires reset|err!", re.IGNORECASE)
 _FLAGS = {"Enabled": True, "Active": True, "Yes": True, "Disabled": False, "Not Active": False, "No": False}
-
-
-def is_error(value: str) -> bool:
-    return _ERROR.search(value) is not None
 
 
 def _text(value: str) -> str:
@@ -179,6 +175,26 @@ _BY_PATH = {path: (field, read) for field, read, paths in _ROWS for path in path
 _SECTIONS = frozenset(path.partition("/")[0] for path in _BY_PATH)
 
 
+class Entry(NamedTuple):
+    field: str | None
+    """None for an error in place of a value."""
+    value: Any
+    line: str
+
+
+def entry_at(path: str, value: str, line: str) -> Entry | None:
+    """None for a line that no field is read from."""
+    # Driver 535 renamed the throttle reasons; 610 renamed the temperature limits and nested the power's.
+    path = path.lower().replace("throttle", "event").removesuffix(" specification")
+    path = path.replace("/gpu ceiling power limit/", "/")
+    if (path in _BY_PATH or path in _SECTIONS) and _ERROR.search(value):
+        return Entry(None, None, line)
+    if path not in _BY_PATH:
+        return None
+    field, read = _BY_PATH[path]
+    return Entry(field, read(value), line)
+
+
 class Fields:
     """The values found in some part of a GPU's description."""
 
@@ -187,13 +203,8 @@ class Fields:
         self.lines: dict[str, str] = {}
         self.errors: list[str] = []
 
-    def note(self, path: str, value: str, line: str) -> None:
-        # Driver 535 renamed the throttle reasons; 610 renamed the temperature limits and nested the power's.
-        path = path.lower().replace("throttle", "event").removesuffix(" specification")
-        path = path.replace("/gpu ceiling power limit/", "/")
-        if is_error(value):
-            if path in _BY_PATH or path in _SECTIONS:
-                self.errors.append(line)
-        elif path in _BY_PATH:
-            field, read = _BY_PATH[path]
-            self.values[field], self.lines[field] = read(value), line
+    def add(self, entry: Entry | None) -> None:
+        if entry and entry.field:
+            self.values[entry.field], self.lines[entry.field] = entry.value, entry.line
+        elif entry:
+            self.errors.append(entry.line)

@@ -47,11 +47,12 @@ def throttle(
     """
     gpus = [gpu for gpu in reads[-1].value.devices if not is_vgpu(gpu)]
     earlier = [each.value for each in reads[:-1] if not each.previous_run]
-    spent = growths(reads, _timers, node)
+    ever_slowed = any(getattr(gpu, field) for gpu in gpus for field in TIMERS)
+    spent = growths(reads, _timers, node) if ever_slowed else {}
     for gpu in gpus:
         if active := _active(gpu, earlier):
             yield active
-        for field, (name, fix) in () if active else TIMERS.items():
+        for field, (name, fix) in TIMERS.items() if spent and not active else ():
             growth = spent.get((gpu.uuid, gpu.address, field))
             window = growth and growth.over(slowed_s_per_hour * US_PER_S)
             if window:

@@ -54,7 +54,9 @@ def topology(topo: GpuTopology, want: Profile, gpus: Gpus | None) -> Iterator[Fi
     if not topo.shows_nvlink:
         yield (unknown if promised else skipped)("this matrix leaves NVLink out: save `nvidia-smi topo -m`")
         return
-    links = {gpu: {other: topo.nvlinks[gpu][other] for other in labels if other != gpu} for gpu in labels}
+    links = topo.nvlinks
+    if len(labels) < len(links):
+        links = {gpu: {other: links[gpu][other] for other in labels if other != gpu} for gpu in labels}
     widest = {gpu: max(its.values()) for gpu, its in links.items()}
     joined = [gpu for gpu in labels if widest[gpu]]
     meshed = len(joined) > 2 and all(links[one][other] for one in joined for other in joined if one != other)
@@ -139,7 +141,7 @@ def peer_access(
             if other in labels and not excused:
                 refused[FAIL if over_nvlink else WARN][gpu].add(other)
     for status, pairs in refused.items():
-        for culprit, others in _culprits(pairs) if labels else ():
+        for culprit, others in _culprits(pairs) if any(pairs.values()) else ():
             gpu = culprit or others[0]
             other = min(pairs[gpu])
             reason = access.refused[gpu][other]

@@ -332,7 +332,9 @@ def test_a_management_nic_beside_a_gpu_does_not_count():
     cluster, machine, _ = one_node()
     rail, spare = machine.rails[-1], machine.nics[-1]
     rail.root_bus, rail.switch_port, spare.root_bus, spare.switch_port = 0xE0, None, rail.root_bus, 1
-    assert roots(judge(cluster)) == [("gpu.affinity", "warn", "GPU7")]
+    inventory = contract().model_dump()
+    inventory["profiles"]["site"]["rdma"]["unused_ports"] = [spare.name]
+    assert roots(judge(cluster, Inventory.model_validate(inventory))) == [("gpu.affinity", "warn", "GPU7")]
 
 
 def test_dma_buf_needs_no_peermem():
