@@ -1,11 +1,11 @@
-"""The error counters of a subnet's ports, from `ibqueryerrors` or saved `perfquery`."""
+"""The error counters of a subnet's ports, from `ibqueryerrors`."""
 
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from railcheck.checks.facts.fabric.cabling import End
-from railcheck.checks.facts.fabric.query import saved_only, subnet_query
+from railcheck.checks.facts.fabric.query import subnet_query
 from railcheck.checks.model.fact import Unseen, reads
 from railcheck.checks.model.snapshot import Record
 from railcheck.checks.model.usable import complaint
@@ -21,7 +21,6 @@ IBQUERYERRORS = subnet_query(
     filter=r"sed -e '/ port ALL:/d' -e 's/ \[Port[A-Za-z]*Pkts[^]]*]//g' -e 's/ \[PortRcvData[^]]*]//'",
     sampled=True,
 )
-PERFQUERY = saved_only("perfquery", "perfquery")
 
 WAIT, SENT_WORDS = "PortXmitWait", "PortXmitData"
 CEILINGS = {
@@ -58,8 +57,6 @@ _CHECKED = re.compile(r"##\s+(\d+) ports checked, (\d+) ports have errors")
 _FAILURES = re.compile(r"##\s+(\d+) PMA query failures")
 _SUPPRESSED = re.compile(r"## Suppress?ed:(.*)")
 _FAILED_ON = re.compile(r"query failed on (.{0,80}), (?:Lid|DR path)")
-_BLOCK = re.compile(r"# Port (extended )?counters: Lid (\d+) port (\d+)")
-_FIELD = re.compile(r"(\w+):\.+(\d{1,20})")
 
 
 class PortCounts(NamedTuple):
@@ -68,11 +65,11 @@ class PortCounts(NamedTuple):
     counts: dict[str, int]
     """Only those above zero."""
     saturated: tuple[str, ...]
-    lines: tuple[str, ...]
+    line: str
 
 
 @dataclass
-class PortCounters:
+class FabricCounters:
     ports: dict[End, PortCounts] = field(default_factory=dict)
     checked: int = 0
     failures: int = 0
@@ -80,18 +77,16 @@ class PortCounters:
     """The description of the device behind each failed query, as far as the tool gave it."""
     gap: str | None = None
     """Why ports with errors may be left out."""
-    by_lid: bool = False
-    """perfquery knows no GUID, so each `End` holds a LID in its place."""
 
 
 @reads(
     IBQUERYERRORS,
     recognise=r"^[ \t]{0,16}(?:Errors for (?:0x[0-9a-f]+ )?\".{0,99}\"\s+GUID 0x|## Suppress?ed:)",
 )
-def ibqueryerrors(record: Record) -> PortCounters:
+def ibqueryerrors(record: Record) -> FabricCounters:
     if "Data Counters for " in record.stdout:
         raise Unseen("ibqueryerrors --counters prints no error counters")
-    found = PortCounters(failed_on=_FAILED_ON.findall(record.stderr or record.stdout))
+    found = FabricCounters(failed_on=_FAILED_ON.findall(record.stderr or record.stdout))
     description, on_switch = "", False
     for raw in record.stdout.split("\n"):
         line = raw.strip()
@@ -121,23 +116,4 @@ def _port_counts(description: str, on_switch: bool, line: str) -> PortCounts:
             # An extended error counter is followed by its value in brief; a data counter always is.
             if count == CEILINGS[name] and (ending == "]" or name == SENT_WORDS):
                 saturated.append(name)
-    return PortCounts(description, on_switch, counts, tuple(saturated), (line,))
-
-
-@reads(PERFQUERY, recognise=r"^[ \t]{0,16}# Port (?:extended )?counters: Lid \d+ port \d+")
-def perfquery(text: str) -> PortCounters:
-    found = PortCounters(by_lid=True)
-    pieces = _BLOCK.split(text)
-    for extended, lid, port, body in zip(*(pieces[n::4] for n in range(1, 5)), strict=True):
-        fields = {_NAMES.get(m[1], m[1]): m for line in body.split("\n") if (m := _FIELD.match(line.strip()))}
-        if "VL15Dropped" not in fields:
-            found.gap = f"the error counters of LID {lid} port {port} are not all in the output"
-            continue
-        counts = {name: int(fields[name][2]) for name in CEILINGS if name in fields and int(fields[name][2])}
-        saturated = () if extended else tuple(name for name in counts if counts[name] == CEILINGS[name])
-        lines = tuple(fields[name][0] for name in counts)
-        found.ports[End(int(lid), int(port))] = PortCounts("", False, counts, saturated, lines)
-    found.checked = len(found.ports)
-    if not found.checked:
-        raise Unseen(found.gap or "perfquery lists no port")
-    return found
+    return PortCounts(description, on_switch, counts, tuple(saturated), line)

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from railcheck.checks.facts.fabric.cabling import End
-from railcheck.checks.facts.fabric.counters import SENT_WORDS, WAIT, PortCounters
+from railcheck.checks.facts.fabric.counters import SENT_WORDS, WAIT, FabricCounters
 from railcheck.checks.model.check import WARN, Finding, check, passed, skipped, unknown
 from railcheck.checks.model.fact import Samples
 from railcheck.checks.rules.fabric.errors import place_of_port
@@ -28,7 +28,7 @@ class Waiting(NamedTuple):
     "many senders to one port, or for missing uplinks; adaptive routing spreads what remains.",
 )
 def congestion(
-    reads: Samples[PortCounters],
+    reads: Samples[FabricCounters],
     places: Places,
     *,
     max_wait_ticks_per_word: float = 1.0,
@@ -60,7 +60,7 @@ def congestion(
             f"that it sent {when}{among}",
             round(each.per_word, 2),
             max_wait_ticks_per_word,
-            latest.ports[each.end].lines,
+            [latest.ports[each.end].line],
             WARN,
         )
     if latest.gap:
@@ -75,12 +75,12 @@ def congestion(
     yield passed(f"{len(judged)} of {latest.checked} ports have waited to send, none out of proportion{note}")
 
 
-def _is_measurable(end: End, reading: PortCounters) -> bool:
+def _is_measurable(end: End, reading: FabricCounters) -> bool:
     port = reading.ports[end]
     return SENT_WORDS in port.counts and WAIT not in port.saturated and SENT_WORDS not in port.saturated
 
 
-def _waits(end: End, reads: Samples[PortCounters]) -> Iterator[Waiting]:
+def _waits(end: End, reads: Samples[FabricCounters]) -> Iterator[Waiting]:
     last = reads[-1]
     ticks, words = (last.value.ports[end].counts[name] for name in (WAIT, SENT_WORDS))
     before = [(each.value.ports[end].counts, each.at) for each in reads[:-1] if end in each.value.ports]

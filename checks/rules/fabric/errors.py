@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from railcheck.checks.facts.fabric.cabling import End
-from railcheck.checks.facts.fabric.counters import PortCounters
+from railcheck.checks.facts.fabric.counters import FabricCounters
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, unknown
 from railcheck.checks.model.fact import Samples
 from railcheck.checks.rules.fabric.places import Place, Places, Side
@@ -33,7 +33,7 @@ class Symptom:
     fails: bool
     is_live: bool
     """It grew too fast between the two readings of this run."""
-    lines: tuple[str, ...]
+    line: str
 
 
 @check(
@@ -44,19 +44,19 @@ class Symptom:
     "another switch port.",
 )
 def errors(
-    reads: Samples[PortCounters],
+    reads: Samples[FabricCounters],
     places: Places,
     *,
     symbol_errors_per_hour: float = 120,
-    receive_errors_per_hour: float = 10,
+    receive_errors_per_hour: float = 60,
     link_recoveries_per_hour: float = 1,
     link_downs_per_hour: float = 1,
-    discards_per_hour: float = 100,
+    discards_per_hour: float = 1000,
 ) -> Iterator[Finding]:
     """No cable's error counters are growing.
 
     Reads `ibqueryerrors` twice for each subnet, compares with the previous run as well, and never clears
-    a counter. Saved `ibqueryerrors` and `perfquery` are one reading. The errors of both ends of a cable
+    a counter. Saved output is one reading. The errors of both ends of a cable
     make one finding that names both.
 
     It fails when symbol, receive or integrity errors, recoveries or link-downs grow faster than their
@@ -73,7 +73,7 @@ def errors(
         "LinkErrorRecoveryCounter": link_recoveries_per_hour,
         LINK_DOWNS: link_downs_per_hour,
         DISCARDS: discards_per_hour,
-        RELAYED: discards_per_hour,
+        RELAYED: receive_errors_per_hour,
     }
     latest = reads[-1].value
     by_place = _symptoms(reads, limits, places)
@@ -91,16 +91,13 @@ def errors(
     yield passed(f"{seen} on {latest.checked} ports", {"ports": latest.checked, "window_s": round(span_s)})
 
 
-def place_of_port(end: End, reading: PortCounters, places: Places) -> tuple[Place, Side]:
-    if reading.by_lid:
-        side = Side(f"lid-{end.guid}", f"port {end.port}", f"LID {end.guid} port {end.port}")
-        return Place((side,)), side
+def place_of_port(end: End, reading: FabricCounters, places: Places) -> tuple[Place, Side]:
     port = reading.ports[end]
     return places.of_port(end, *port[:2]), places.side(end, *port[:2])
 
 
 def _symptoms(
-    reads: Samples[PortCounters], limits: dict[str, float], places: Places
+    reads: Samples[FabricCounters], limits: dict[str, float], places: Places
 ) -> dict[Place, list[Symptom]]:
     latest = reads[-1].value
     keys = [(end, name) for end, port in latest.ports.items() for name in port.counts if name in limits]
@@ -125,13 +122,13 @@ def _symptoms(
         is_cable = name not in (DISCARDS, RELAYED)
         fails = is_cable and not rebooted and bool(window and window.grew >= CONVINCING_EVENTS)
         place, side = place_of_port(end, latest, places)
-        symptom = Symptom(name, side, text, growth, limit, fails, bool(live), port.lines)
+        symptom = Symptom(name, side, text, growth, limit, fails, bool(live), port.line)
         found.setdefault(place, []).append(symptom)
     return found
 
 
 def _counts(
-    reading: PortCounters, keys: list[tuple[End, str]], latest: PortCounters
+    reading: FabricCounters, keys: list[tuple[End, str]], latest: FabricCounters
 ) -> dict[tuple[End, str], int]:
     """A port that is not listed has no errors, unless the reading may have missed it."""
     whole = not reading.gap and reading.failures <= latest.failures and reading.checked >= latest.checked
@@ -156,7 +153,7 @@ def _finding(place: Place, symptoms: list[Symptom]) -> Finding:
             "counters": [_observed(each) for each in symptoms],
         },
         {f"{each.counter}_per_hour": each.limit_per_hour for each in symptoms},
-        dict.fromkeys(line for each in symptoms for line in each.lines),
+        dict.fromkeys(each.line for each in symptoms),
         FAIL if symptoms[0].fails else WARN,
         drain=any(each.fails and each.is_live for each in symptoms),
         fix=fix,
@@ -173,7 +170,7 @@ def _observed(symptom: Symptom) -> dict[str, object]:
     }
 
 
-def _unanswered(reading: PortCounters, places: Places) -> str | None:
+def _unanswered(reading: FabricCounters, places: Places) -> str | None:
     """What could not be read, apart from hosts outside the run and the switches' reduction engines."""
 
     def matters(description: str) -> bool:
