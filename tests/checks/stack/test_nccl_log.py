@@ -1,0 +1,92 @@
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from railcheck.checks.engine.catalogue import builtin
+from railcheck.checks.engine.judge import Judge
+from railcheck.checks.facts.stack import nccl_log
+from tests.judging import judge_saved, said, saved_snapshot
+from tests.lab import corpus
+from tests.lab.edited_runs import brief, judge_with
+from tests.lab.local_commands import run_command
+
+CHECK = "stack.nccl-log"
+JOB = """\
+0: a1:10:10 [0] NCCL INFO Bootstrap : Using eth0:10.0.0.1<0>
+8: b2:20:20 [0] NCCL INFO Bootstrap: Using eth0:10.0.0.2<0>
+0: a1:10:11 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB [RO]; OOB eth0:10.0.0.1<0>
+0: a1:10:11 [0] NCCL INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/IBext_v8/0/GDRDMA
+8: b2:20:21 [0] NCCL INFO Channel 00/0 : 0[0] -> 8[0] [receive] via NET/IBext_v8/0/GDRDMA
+0: a1:10:12 [0] net_ib.cc:9 NCCL WARN NET/IB : Got completion from peer 10.0.0.2<4> with status=12 opcode=0
+"""
+
+
+def log(*lines):
+    return "".join(f"n1:7:9 [0] NCCL {line}\n" for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["INFO Ring 00 : 3 -> 0 [send] via NET/Socket/0"], ("fail", "network")),
+        (["INFO NET/IB : No device found.", "INFO Using network Socket"], ("warn", "network")),
+        (["INFO Channel 00 : 0[1b000] -> 1[43000] via P2P/IPC/read"], ("pass", None)),
+        (["INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/IB/0"], ("warn", "gdr")),
+        (["INFO NET/IB : GPU Direct RDMA Disabled for HCA 0 'mlx5_0'"], ("warn", "gdr")),
+        (["INFO GPU Direct RDMA Disabled for HCA 0", "INFO Channel 00 via NET/IB/1(2)/GDRDMA"], ("pass", None)),
+        (["INFO NET/IB : No device found.", "INFO Channel 00 via NET/Libfabric/0/GDRDMA"], ("pass", None)),
+        (["INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/AWS Libfabric/0/GDRDMA"], ("pass", None)),
+        (["INFO P2P is disabled between connected GPUs 1 and 0."], ("warn", "p2p")),
+        (["WARN P2P is disabled between NVLINK connected GPUs 1 and 0."], ("fail", "p2p")),
+        (["WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"], ("fail", "memlock")),
+        (["WARN Call to ibv_modify_qp failed with error No such device"], ("warn", "network")),
+        (["WARN Cuda failure 'out of memory'"], ("warn", "warning")),
+        (["WARN NET/IB : Got completion with error 12, opcode 0, len 0"], ("fail", "peer unknown")),
+        (["INFO NET/IB : Using [0]mlx5_0:1/IB"], ("unknown", None)),
+    ],
+)
+def test_what_a_log_means(lines, expected):
+    assert brief(said(judge_saved(log(*lines)), CHECK)) == [expected]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["<33> with error 12, opcode 0", " with status=12 opcode=1", "<33> with status=IBV_WC_RETRY_EXC_ERR(12) x"],
+)
+def test_completion_errors_of_each_version(ending):
+    (host,) = nccl_log.parse_nccl_log(log(f"WARN NET/IB: Got completion from peer 10.2.0.5{ending}")).hosts.values()
+    assert [(each.status, each.peer) for each in host.completions] == [(12, "10.2.0.5")]
+
+
+def test_each_host_of_a_job_is_a_node_and_the_peer_is_named():
+    results = said(Judge(saved_snapshot(JOB), builtin()).all(), CHECK)
+    assert [(x.node, x.status, x.component) for x in results] == [("a1", "fail", "peer b2"), ("b2", "pass", None)]
+    host = nccl_log.parse_nccl_log(JOB).hosts["a1"]
+    assert (host.uses_gdr, host.uses_sockets, host.adapters) == (True, False, {"mlx5_0", "mlx5_1"})
+
+
+def test_a_log_that_names_no_transport_is_not_recognised():
+    assert not nccl_log.saved_log.recognise(corpus("superbenchmark/nccl_allreduce.txt").read_text())
+
+
+def test_a_node_reports_its_own_recent_lines_of_a_shared_log(tmp_path):
+    def judged():
+        pattern = f"{tmp_path}/job *.log"
+        record = run_command(nccl_log.NCCL_LOGS, pattern)
+        assert "s3cret" not in record.stdout
+        return brief(judge_with(CHECK, record, profile={"stack": {"nccl_logs": [pattern]}}))
+
+    path = tmp_path / "job 1.log"
+    path.write_text(JOB)
+    assert judged() == [("skip", None)]
+    path.write_text("TOKEN=s3cret\n" + JOB.replace("a1:", f"{os.uname().nodename}:") * 500)
+    assert judged() == [("fail", "peer b2")]
+    os.utime(path, (0, 0))
+    assert judged() == [("skip", None)]
+
+
+@given(st.permutations(JOB.splitlines()))
+def test_the_order_of_ranks_lines_does_not_matter(lines):
+    assert nccl_log.parse_nccl_log("\n".join(lines)) == nccl_log.parse_nccl_log(JOB)
