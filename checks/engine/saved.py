@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from railcheck.checks.engine.catalogue import Catalogue
 from railcheck.checks.model.command import Command
@@ -80,6 +80,13 @@ def _parts(file: SavedFile, catalogue: Catalogue) -> list[_Part]:
     text = _ESCAPE.sub("", file.text) if "\x1b" in file.text else file.text
     by_host = _split_by_banner(text) or _split_by_prefix(text)
     parts = [_Part(file, host, said, _commands(said, catalogue)) for host, said in by_host.items()]
+    # `srun -l` numbers the tasks, and there the lines' own host names say more.
+    named = tuple({each: None for part in parts for each in part.commands if each.by_host})
+    if named and all(map(str.isdecimal, by_host)):
+        others = [replace(x, commands=tuple(c for c in x.commands if c not in named)) for x in parts]
+        whole = _Part(file, file.host, text, named)
+        if all(len(each.by_host(text)) for each in named if each.by_host):
+            return [*_split_by_content(whole), *(part for part in others if part.commands)]
     if any(part.commands for part in parts):
         return parts
     return _split_by_content(_Part(file, file.host, text, _commands(text, catalogue)))

@@ -17,7 +17,9 @@ def test_a_lone_node_is_skipped_and_a_like_pair_passes():
     assert brief(judge_with("fleet.drift", cluster=Cluster(2))) == [("pass", None)] * 2
 
 
-@pytest.mark.parametrize(("nodes", "camps"), [(2, ("gpu001", "gpu002")), (4, ("gpu[001-002]", "gpu[003-004]"))])
+@pytest.mark.parametrize(
+    ("nodes", "camps"), [(2, ("gpu001", "gpu002")), (4, ("gpu[001-002]", "gpu[003-004]"))]
+)
 def test_a_split_names_both_camps_and_blames_no_one(nodes, camps):
     cluster = Cluster(nodes)
     for machine in cluster.machines[: nodes // 2]:

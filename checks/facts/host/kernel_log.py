@@ -53,7 +53,6 @@ JOURNAL = Command(
     root=Root.PREFERRED,
     filter=_TRIM,
 )
-SAVED_LOG = Command("kernel-log", ("dmesg",), collected=False)
 
 _WANTED = re.compile("|".join((*TOPICS, "IBV_EVENT_")))
 _IGNORED = re.compile(IGNORED)
@@ -69,11 +68,16 @@ _SYSLOG_TIME = (
     rf"|{_MONOTONIC}"
 )
 _SYSLOG = rf"(?:{_SYSLOG_TIME}) (?:\S{{1,253}} )?kernel: (?:{_MONOTONIC} )?"
-_DMESG_TIME = rf"{_MONOTONIC}|\[\w{{2,4}}\.? \w{{3,4}} [ \d]?\d {_CLOCK} \d{{4}}\]|{_ISO}(?<=[+-]\d\d:\d\d)"
-_DMESG = rf"(?:<\d{{1,3}}>|kern {{0,2}}:\w{{3,6}} {{0,3}}: )?(?:{_DMESG_TIME})(?<!\.\d{{6}}[+-]\d\d:\d\d) "
+_DMESG_TIMES = (
+    _MONOTONIC,
+    rf"\[\w{{2,4}}\.? \w{{3,4}} [ \d]?\d {_CLOCK} \d{{4}}\]",  # -T
+    r"\[(?:\w{3} ?[ \d]\d \d\d:\d\d| {0,4}\+\d{1,4}\.\d{6})\]",  # -H
+    rf"\d{{4}}-\d\d-\d\dT{_CLOCK},\d{{6}}[+-]\d\d:?\d\d",  # --time-format iso
+)
+_DMESG = rf"(?:<\d{{1,3}}>|kern {{0,2}}:\w{{3,6}} {{0,3}}: )?(?:{'|'.join(_DMESG_TIMES)}) "
 _BARE = r"(?=NVRM: |nvidia-nvswitch\d{1,3}: |mlx5_core [0-9a-f]{4}:|pcieport [0-9a-f]{4}:|mce: \[)"
 _SAVED_LINE = re.compile(rf"^[ \t]{{0,8}}(?:{_SYSLOG}|{_DMESG}|{_BARE})", re.MULTILINE)
-_OTHER_SYSLOG_LINE = re.compile(rf"(?:{_SYSLOG_TIME}) \S+ [^\s:]+: ")
+_SYSLOG_LINE = re.compile(rf"(?:{_SYSLOG_TIME}) ([\w.-]{{1,253}}) ([^\s:]{{1,99}}): ")
 _NEW_BOOT = re.compile(r"-- (?:Reboot|Boot \w+) --")
 
 
@@ -172,13 +176,28 @@ def _of_journal(journal: Journal, node: Platform) -> list[LogEntry]:
     return entries
 
 
+def _split_by_host(text: str) -> dict[str, str]:
+    """A log server's file holds many nodes. One node's file is left whole."""
+    by_host: dict[str, list[str]] = {}
+    for line in text.split("\n") if " kernel: " in text else ():
+        if (match := _SYSLOG_LINE.match(line)) and (match[2] == "kernel" or "IBV_EVENT_" in line):
+            by_host.setdefault(match[1], []).append(line)
+    # A node logs as localhost until it has learnt its name.
+    if len({host.partition(".")[0] for host in by_host} - {"localhost"}) < 2:
+        return {}
+    return {host: "\n".join([*lines, ""]) for host, lines in by_host.items()}
+
+
+SAVED_LOG = Command("kernel-log", ("dmesg",), collected=False, by_host=_split_by_host)
+
+
 @reads(SAVED_LOG, recognise=_SAVED_LINE.search)
 def saved_kernel_log(text: str) -> KernelLog:
     boot, found = 0, []
     if not _SAVED_LINE.search(text):
         raise Unseen("no kernel messages were recognised")
     for line in text.split("\n"):
-        prefix = _SAVED_LINE.match(line) or ("IBV_EVENT_" in line and _OTHER_SYSLOG_LINE.match(line))
+        prefix = _SAVED_LINE.match(line) or ("IBV_EVENT_" in line and _SYSLOG_LINE.match(line))
         message = line[prefix.end() :].rstrip() if prefix else ""
         if message.startswith("Linux version ") or _NEW_BOOT.match(line):
             boot += 1

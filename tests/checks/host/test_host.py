@@ -42,7 +42,12 @@ def test_secrets_on_the_command_line_are_masked_on_the_node(tmp_path):
     write_files(tmp_path, {"cmdline": f"ro {secrets} iommu.passthrough=1 quiet"})
     record = run_command(kernel.KERNEL, moved={"/proc/cmdline": tmp_path / "cmdline"})
     masked = dict.fromkeys(("rootpw", "sshkey", "inst.ks", "netroot"), "***")
-    assert kernel.kernel(record.stdout).parameters == {"ro": "", **masked, "iommu.passthrough": "1", "quiet": ""}
+    assert kernel.kernel(record.stdout).parameters == {
+        "ro": "",
+        **masked,
+        "iommu.passthrough": "1",
+        "quiet": "",
+    }
 
 
 @pytest.mark.parametrize(
@@ -65,7 +70,9 @@ def test_the_kernel_against_the_contract():
 
 
 def test_saved_lsmod():
-    found = modules.lsmod("$ lsmod\nModule                  Size  Used by\nnvidia_peermem   16384  0\nib_core 4 2 a,b\n")
+    found = modules.lsmod(
+        "$ lsmod\nModule                  Size  Used by\nnvidia_peermem   16384  0\nib_core 4 2 a,b\n"
+    )
     assert found.names == {"nvidia_peermem", "ib_core"} and "nvidia-peermem" in found
 
 

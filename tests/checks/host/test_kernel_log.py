@@ -78,7 +78,10 @@ def test_the_journal_adds_earlier_boots_and_repeats_nothing():
     machine.booted = cluster.now - 3600
     machine.kernel_log += [(cluster.now - 7200, XID), (cluster.now - 60, XID)]
     log = Judge(snapshot_of(cluster)).facts_of(machine.name).get(logs.KernelLog)
-    assert [(round(x.age_s), x.current_boot) for x in log.entries if x.text == XID] == [(7200, False), (60, True)]
+    assert [(round(x.age_s), x.current_boot) for x in log.entries if x.text == XID] == [
+        (7200, False),
+        (60, True),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -87,13 +90,25 @@ def test_the_journal_adds_earlier_boots_and_repeats_nothing():
         (MCE, 1, ("fail", "machine-check")),
         (MCE, 15 * 24, ("fail", "machine-check")),
         ("EDAC MC0: 1 UE memory read error on DIMM_A1", 1, ("fail", "machine-check")),
-        ("mce: [Hardware Error]: CPU 0: Machine Check: 0 Bank 4: be00000000800400", 1, ("warn", "machine-check")),
-        ("mce: [Hardware Error]: CPU 0: Machine Check: 0 Bank 7: 8c00004000010090", 1, ("warn", "corrected-errors")),
+        (
+            "mce: [Hardware Error]: CPU 0: Machine Check: 0 Bank 4: be00000000800400",
+            1,
+            ("warn", "machine-check"),
+        ),
+        (
+            "mce: [Hardware Error]: CPU 0: Machine Check: 0 Bank 7: 8c00004000010090",
+            1,
+            ("warn", "corrected-errors"),
+        ),
         ("{1}[Hardware Error]: event severity: corrected", 9 * 24, ("pass", None)),
         ("Out of memory: Killed process 7 (python)", 1, ("warn", "oom")),
         ("Memory cgroup out of memory: Killed process 7 (python)", 1, ("pass", None)),
         ("NVRM: Out of memory [NV_ERR_NO_MEMORY]", 1, ("pass", None)),
-        ("nvidia 0001:41:00.0: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x20]", 1, ("warn", "0001:41:00.0")),
+        (
+            "nvidia 0001:41:00.0: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x20]",
+            1,
+            ("warn", "0001:41:00.0"),
+        ),
         ("arm-smmu-v3 arm-smmu-v3.0.auto: event 0x10 received:", 1, ("warn", "iommu")),
     ],
 )
@@ -123,3 +138,11 @@ def test_a_saved_bmc_log():
         "  1a | 01/02/24 | 03:04:05 UTC | Memory #0x02 | Uncorrectable ECC (ECC |  DIMMA1) | Asserted\n"
     )
     assert brief(said(judge_saved(text), "host.logs")) == [("warn", "Memory #0x02")]
+
+
+def test_a_log_servers_file_blames_the_right_node():
+    text = f"Feb  2 16:24:18 a1 kernel: EXT4-fs: mounted\nFeb  2 16:24:19 b2 kernel: {MCE}\n"
+    assert [(x.node, x.status) for x in said(judge_saved(text), "host.logs")] == [
+        ("a1", "pass"),
+        ("b2", "fail"),
+    ]

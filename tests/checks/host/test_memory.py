@@ -23,7 +23,10 @@ def slot(locator, bank, size="64 GB"):
 def test_the_corpus_numactl_and_lscpu():
     numactl, lscpu = (corpus(f"stelline/esc8000a/{x}.txt").read_text() for x in ("numactl", "lscpu"))
     nodes = memory.numactl(numactl).nodes
-    assert [(len(x.cpus), x.memory_mib, x.distances) for x in nodes] == [(32, 193129, (10, 32)), (32, 193477, (32, 10))]
+    assert [(len(x.cpus), x.memory_mib, x.distances) for x in nodes] == [
+        (32, 193129, (10, 32)),
+        (32, 193477, (32, 10)),
+    ]
     assert (memory.lscpu(lscpu).sockets, memory.lscpu(lscpu).nodes[1].cpus[0]) == (2, 32)
     assert brief(said(judge_saved(numactl, lscpu), "host.numa")) == [("pass", None)]
     assert brief(said(judge_saved(numactl[:200]), "host.numa")) == [("unknown", None)]
@@ -82,7 +85,8 @@ def test_a_node_with_more_memory_than_its_peers_is_no_fault():
 
 
 @pytest.mark.parametrize(
-    ("before", "now", "status"), [(5000, 5000, "pass"), (5000, 3, "pass"), (0, 900, "warn"), (None, 900, "warn")]
+    ("before", "now", "status"),
+    [(5000, 5000, "pass"), (5000, 3, "pass"), (0, 900, "warn"), (None, 900, "warn")],
 )
 def test_corrected_errors_count_when_they_grow(before, now, status):
     def read(count, at, sample):
@@ -107,5 +111,7 @@ def test_the_real_shell_finds_a_device_with_no_numa_node(tmp_path):
 
 
 def test_huge_pages_against_the_contract():
-    results = judge_with("host.hugepages", profile={"host": {"transparent_hugepages": "never", "hugepages_1g": 8}})
+    results = judge_with(
+        "host.hugepages", profile={"host": {"transparent_hugepages": "never", "hugepages_1g": 8}}
+    )
     assert brief(results) == [("warn", "hugepages-1048576kB"), ("warn", "transparent")]

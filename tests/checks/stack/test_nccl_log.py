@@ -35,7 +35,10 @@ def log(*lines):
         (["INFO Channel 00 : 0[1b000] -> 1[43000] via P2P/IPC/read"], ("pass", None)),
         (["INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/IB/0"], ("warn", "gdr")),
         (["INFO NET/IB : GPU Direct RDMA Disabled for HCA 0 'mlx5_0'"], ("warn", "gdr")),
-        (["INFO GPU Direct RDMA Disabled for HCA 0", "INFO Channel 00 via NET/IB/1(2)/GDRDMA"], ("pass", None)),
+        (
+            ["INFO GPU Direct RDMA Disabled for HCA 0", "INFO Channel 00 via NET/IB/1(2)/GDRDMA"],
+            ("pass", None),
+        ),
         (["INFO NET/IB : No device found.", "INFO Channel 00 via NET/Libfabric/0/GDRDMA"], ("pass", None)),
         (["INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/AWS Libfabric/0/GDRDMA"], ("pass", None)),
         (["INFO P2P is disabled between connected GPUs 1 and 0."], ("warn", "p2p")),
@@ -53,16 +56,25 @@ def test_what_a_log_means(lines, expected):
 
 @pytest.mark.parametrize(
     "ending",
-    ["<33> with error 12, opcode 0", " with status=12 opcode=1", "<33> with status=IBV_WC_RETRY_EXC_ERR(12) x"],
+    [
+        "<33> with error 12, opcode 0",
+        " with status=12 opcode=1",
+        "<33> with status=IBV_WC_RETRY_EXC_ERR(12) x",
+    ],
 )
 def test_completion_errors_of_each_version(ending):
-    (host,) = nccl_log.parse_nccl_log(log(f"WARN NET/IB: Got completion from peer 10.2.0.5{ending}")).hosts.values()
+    (host,) = nccl_log.parse_nccl_log(
+        log(f"WARN NET/IB: Got completion from peer 10.2.0.5{ending}")
+    ).hosts.values()
     assert [(each.status, each.peer) for each in host.completions] == [(12, "10.2.0.5")]
 
 
 def test_each_host_of_a_job_is_a_node_and_the_peer_is_named():
     results = said(Judge(saved_snapshot(JOB), builtin()).all(), CHECK)
-    assert [(x.node, x.status, x.component) for x in results] == [("a1", "fail", "peer b2"), ("b2", "pass", None)]
+    assert [(x.node, x.status, x.component) for x in results] == [
+        ("a1", "fail", "peer b2"),
+        ("b2", "pass", None),
+    ]
     host = nccl_log.parse_nccl_log(JOB).hosts["a1"]
     assert (host.uses_gdr, host.uses_sockets, host.adapters) == (True, False, {"mlx5_0", "mlx5_1"})
 

@@ -19,7 +19,10 @@ from tests.lab.local_commands import run_command, write_files
         ({"cuda": "libcudart.so.13.0.48"}, ("fail", "cuda")),
         ({"cuda": "libcudart.so.13.0.48", "compat": "libcuda.so.580.65.06"}, ("warn", "cuda")),
         ({"cuda": "libcudart.so.11.4.148"}, ("warn", "cuda")),
-        ({"nccl": "/l/libnccl.so.2.27.7", "nccl-package": "libnccl-2.27.7-1+cuda13.0.x86_64"}, ("fail", "nccl")),
+        (
+            {"nccl": "/l/libnccl.so.2.27.7", "nccl-package": "libnccl-2.27.7-1+cuda13.0.x86_64"},
+            ("fail", "nccl"),
+        ),
         ({"mpi": "installed"}, ("unknown", "mpi")),
     ],
 )
@@ -31,7 +34,9 @@ def test_versions_beside_driver_535(content, expected):
 def test_nothing_installed_is_skipped_unless_promised():
     record = Record(versions.VERSIONS.name, files({}))
     assert brief(judge_with("stack.versions", record)) == [("skip", None)]
-    assert brief(judge_with("stack.versions", record, profile={"stack": {"cuda": "12"}})) == [("warn", "cuda")]
+    assert brief(judge_with("stack.versions", record, profile={"stack": {"cuda": "12"}})) == [
+        ("warn", "cuda")
+    ]
     assert brief(judge_with("stack.versions", profile={"stack": {"nccl": "2.2"}})) == [("warn", "nccl")]
 
 
