@@ -116,6 +116,10 @@ def unknown_checks(inventory: Inventory, catalogue: CheckThresholds) -> Iterator
     for place, pattern in patterns:
         if not any(names_check(pattern, check) for check in catalogue):
             yield place, f"no check is named {quoted(pattern)}{suggestion(pattern, catalogue)}"
+    for name, command in inventory.checks.commands.items():
+        for group in (each for each in command.groups if each not in inventory.groups):
+            hint = suggestion(group, inventory.groups)
+            yield ("checks", "commands", name, "groups"), f"no group is named {quoted(group)}{hint}"
     sections = [((), inventory.thresholds), *((at, layer.thresholds) for at, layer in inventory.layers())]
     for at, thresholds in sections:
         for check, values in thresholds.items():

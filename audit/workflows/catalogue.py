@@ -19,7 +19,7 @@ from railcheck.checks.model.fact import AnyProvider
 from railcheck.checks.model.snapshot import Record
 from railcheck.inventory.errors import InputError
 from railcheck.inventory.model import Inventory
-from railcheck.inventory.settings.site_checks import CHECK_ID, ID_RULE, is_shell
+from railcheck.inventory.settings.site_checks import is_shell, site_check_id
 from railcheck.inventory.textfile import read_text
 
 ENTRY_POINTS = "railcheck.checks"
@@ -42,7 +42,7 @@ def catalogue_for(inventory: Inventory, *, load_code: bool = True) -> Catalogue:
         catalogue = _with_module(catalogue, module)
     for name in inventory.checks.commands:
         if name in catalogue.checks:
-            raise InputError(f"checks.commands.{name}: there already is a check of this name")
+            raise InputError(f"checks.commands.{name}: a Python check has this id too")
     return catalogue.extended(command_checks(inventory)) if inventory.checks.commands else catalogue
 
 
@@ -134,8 +134,7 @@ def _follow(each: Check | AnyProvider, catalogue: Catalogue) -> None:
 
 
 def _check_problem(check: Check) -> str | None:
-    if not CHECK_ID.fullmatch(check.id):
-        return ID_RULE
+    site_check_id(check.id)
     if check.severity is not FAIL and check.severity is not WARN:
         return "severity must be FAIL or WARN"
     if not isinstance(check.fix, str):

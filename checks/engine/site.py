@@ -16,13 +16,10 @@ from railcheck.checks.model.fact import AnyProvider, Fleet, Provider, Unseen
 from railcheck.checks.model.result import Status
 from railcheck.checks.model.snapshot import Manifest, Record
 from railcheck.checks.model.usable import complaint
-from railcheck.inventory.errors import InputError
 from railcheck.inventory.hosts import expand
 from railcheck.inventory.model import Inventory, Node
-from railcheck.inventory.nearest import quoted, suggestion
-from railcheck.inventory.settings.site_checks import CommandCheck, Expectation
+from railcheck.inventory.settings.site_checks import NOT_LOADED, CommandCheck, Expectation
 
-NOT_LOADED = "site.not-loaded"
 MATCH_CPU_S = 1.0
 EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND = 126, 127
 MAX_SHOWN_CHARS = 200
@@ -37,16 +34,13 @@ class Answer:
 
 def command_checks(inventory: Inventory) -> Iterator[Check | AnyProvider]:
     for name, written in inventory.checks.commands.items():
-        yield from _declare(name, written, _hosts(name, written, inventory))
+        yield from _declare(name, written, _hosts(written, inventory))
 
 
-def _hosts(name: str, written: CommandCheck, inventory: Inventory) -> frozenset[str] | None:
-    for group in written.groups:
-        if group not in inventory.groups:
-            hint = suggestion(group, inventory.groups)
-            raise InputError(f"checks.commands.{name}.groups: no group is named {quoted(group)}{hint}")
-    hosts = frozenset(host for group in written.groups for host in expand(inventory.groups[group].hosts))
-    return hosts if written.groups else None
+def _hosts(written: CommandCheck, inventory: Inventory) -> frozenset[str] | None:
+    # A run that is narrowed to some nodes has lost the groups that hold none of them.
+    groups = [inventory.groups[name] for name in written.groups if name in inventory.groups]
+    return frozenset(host for group in groups for host in expand(group.hosts)) if written.groups else None
 
 
 def _declare(name: str, written: CommandCheck, hosts: frozenset[str] | None) -> Iterator[Check | AnyProvider]:

@@ -9,13 +9,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_
 from railcheck.inventory.paths import LocalPath
 from railcheck.inventory.section import Section
 
-CHECK_ID = re.compile(r"[a-z][a-z0-9-]{0,30}\.[a-z0-9][a-z0-9-]{0,60}")
-ID_RULE = "a check's id is two words in lower case joined by a dot, such as site.scratch-mounted"
+# Kept for built-in checks, so that a later release never takes a site's id.
+RESERVED_AREAS = ("fabric", "fleet", "gpu", "host", "pcie", "probe", "rdma", "risk", "stack")
+NOT_LOADED = "site.not-loaded"
 
 
-def _check_id(name: str) -> str:
-    if not CHECK_ID.fullmatch(name):
-        raise ValueError(ID_RULE)
+def site_check_id(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9-]{0,30}\.[a-z0-9][a-z0-9-]{0,60}", name):
+        raise ValueError("a check's id is two words in lower case joined by a dot, such as site.scratch")
+    area, _, rest = name.partition(".")
+    if area in RESERVED_AREAS or name == NOT_LOADED:
+        raise ValueError(f"the id {name} is kept for built-in checks; use one such as site.{area}-{rest}")
     return name
 
 
@@ -109,5 +113,5 @@ class SiteChecks(Section):
     """Check ids, or patterns such as `fabric.*`, that are never run."""
     folders: Annotated[tuple[LocalPath, ...], BeforeValidator(_several)] = ()
     """Folders of Python files that define checks."""
-    commands: dict[Annotated[str, AfterValidator(_check_id)], CommandCheck] = Field(default_factory=dict)
+    commands: dict[Annotated[str, AfterValidator(site_check_id)], CommandCheck] = Field(default_factory=dict)
     """Checks that run a command and expect an answer, by id."""

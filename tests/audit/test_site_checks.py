@@ -23,14 +23,16 @@ def write_site(folder, source=None, **more):
         checks["folders"] = ["checks"]
     groups = {"here": {"hosts": "localhost"}, "there": {"hosts": "other1"}}
     (folder / "site.yaml").write_text(
-        yaml.safe_dump({"version": 1, "groups": groups, "checks": checks, **more})
+        yaml.safe_dump(
+            {"version": 1, "ssh": {"transport": "local"}, "groups": groups, "checks": checks, **more}
+        )
     )
     return folder / "site.yaml"
 
 
 def audit(railcheck, inventory):
     run = inventory.parent / "run"
-    options = ("-w", "localhost", "--transport", "local", "--only", "site")
+    options = ("-w", "localhost", "--only", "site")
     return railcheck("audit", "-i", inventory, *options, "--out", run, "--json"), run
 
 
@@ -92,7 +94,10 @@ def test_the_documented_inventory_is_valid(railcheck, tmp_path):
         ("x = 1\n", "mine.py: it declares no @check"),
         (f"@check('site.a', severity=FAIL, fix='')\ndef a(x):\n{BODY}", "mine.py:2: a: parameter x"),
         (f"@check('site.a', severity=FAIL, fix='')\ndef a(x: int):\n{BODY}", "mine.py:2: nothing provides"),
-        (f"@check('gpu.count', severity=FAIL, fix='')\ndef a():\n{BODY}", "mine.py:2: two checks are named"),
+        (
+            f"@check('gpu.count', severity=FAIL, fix='')\ndef a():\n{BODY}",
+            "mine.py:2: the id gpu.count",
+        ),
         (f"@check('Bad', severity=FAIL, fix='')\ndef a():\n{BODY}", "mine.py:2: a check's id"),
         (f"@check('site.a', severity='fail', fix='')\ndef a():\n{BODY}", "mine.py:2: severity"),
         (EXAMPLE.replace("site-swappiness", "dmesg"), "already is a command named dmesg"),
@@ -108,7 +113,7 @@ def test_a_broken_file_is_refused_with_its_line(railcheck, tmp_path, source, com
     ("commands", "complaint"),
     [
         ({"scratch": {"run": "true"}}, "joined by a dot"),
-        ({"gpu.count": {"run": "true"}}, "already is a check"),
+        ({"gpu.count": {"run": "true"}}, "kept for built-in checks"),
         ({"site.a": {"run": " "}}, "needs a command"),
         ({"site.a": {"run": "a | b", "root": True}}, "no shell"),
         ({"site.a": {"run": ["/bin/sh", "-c", "a"], "root": True}}, "cannot be a shell"),

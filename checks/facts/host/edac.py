@@ -1,6 +1,7 @@
 """The memory controllers' ECC error counters."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -38,6 +39,7 @@ class Edac:
 
 
 @reads(EDAC)
+@lru_cache(maxsize=32)
 def edac(text: str) -> Edac:
     files = parse_files(text)
     return Edac(_counts(files, "ce_count"), _counts(files, "ue_count"))

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -63,6 +64,7 @@ def _kib(word: str, bytes_each: int = 1024) -> float | None:
 
 
 @reads(MEMLOCK)
+@lru_cache(maxsize=32)
 def memlock(text: str) -> Memlock:
     files = parse_files(text)
     login = files.get("login", "")

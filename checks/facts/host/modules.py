@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -34,6 +35,7 @@ class Modules:
 
 
 @reads(MODULES)
+@lru_cache(maxsize=32)
 def modules(text: str) -> Modules:
     files = parse_files(text)
     names = frozenset(files.get("modules", "").split())

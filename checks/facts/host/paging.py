@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from railcheck.checks.facts.host.memory import NODES
 from railcheck.checks.facts.presence import MELLANOX, NVIDIA
@@ -59,6 +60,7 @@ class Placement:
 
 
 @reads(HUGEPAGES)
+@lru_cache(maxsize=32)
 def hugepages(text: str) -> HugePages:
     files = parse_files(text)
     if "mm" not in files:
@@ -74,6 +76,7 @@ def hugepages(text: str) -> HugePages:
 
 
 @reads(PLACEMENT)
+@lru_cache(maxsize=32)
 def placement(text: str) -> Placement:
     files = parse_files(text)
     devices = (line.split() for line in files.get("device", "").splitlines())

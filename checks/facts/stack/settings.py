@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -55,6 +56,7 @@ def _literal(settings: dict[str, Setting]) -> dict[str, Setting]:
 
 
 @reads(SETTINGS)
+@lru_cache(maxsize=32)
 def transport_settings(text: str) -> TransportSettings:
     files = parse_files(text)
     unreadable = tuple(files.pop("unreadable", "").splitlines())

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -87,6 +88,7 @@ def _installed(line: str, after: str = "") -> Installed | None:
 
 
 @reads(VERSIONS)
+@lru_cache(maxsize=32)
 def stack(text: str) -> Stack:
     files = parse_files(text)
     middleware = (read(files[name]) for name, read in (("mpi", _open_mpi), ("ucx", _ucx)) if name in files)
