@@ -14,3 +14,13 @@ class Floors(Section):
     """All-reduce bus bandwidth within one node."""
     rdma_gbps: PositiveFloat | None = None
     """RDMA write bandwidth of one rail."""
+    alltoall_gbyte_s: PositiveFloat | None = None
+    """All-to-all bus bandwidth within one node."""
+    cluster_allreduce_gbyte_s: PositiveFloat | None = None
+    """All-reduce bus bandwidth of two nodes or more, on all their GPUs."""
+    cluster_alltoall_gbyte_s: PositiveFloat | None = None
+    """All-to-all bus bandwidth of two nodes or more, on all their GPUs."""
+    matmul_tflops: PositiveFloat | None = None
+    """One GPU's bfloat16 matrix multiplication during burn-in."""
+    retained_pct: PositiveFloat | None = None
+    """The share of its idle bandwidth that an all-reduce keeps under the fullest DMA load."""

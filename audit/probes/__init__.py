@@ -1,0 +1,1 @@
+"""Loading nodes: the scripts of each probe, and what keeps them safe."""

@@ -1,0 +1,117 @@
+"""Running an nccl-tests benchmark on a group of nodes, by mpirun or srun, alone or beside a load."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from railcheck.audit.probes.background import Background
+from railcheck.audit.probes.steps import CONNECT_S, Program, Script, Step, benchmark, tool
+from railcheck.audit.transport.base import Transport
+from railcheck.checks.facts.probes.nccl_tests import NCCL_TESTS
+from railcheck.checks.facts.probes.staged import LOAD
+from railcheck.checks.model.snapshot import Record
+from railcheck.inventory.hosts import fold
+from railcheck.inventory.model import Node
+from railcheck.inventory.settings.probes import ProbeSettings
+
+MIB, GIB = 2**20, 2**30
+DEBUG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET,P2P,SHM", "NCCL_DEBUG_FILE": "/dev/stderr"}
+
+# A large job's log runs to gigabytes. Of NCCL's INFO lines, two of each telling kind for each host are kept.
+TRIM_LOG = r"""awk '
+/^[A-Za-z0-9._-]+:[0-9]+:[0-9]+ .[0-9]+. NCCL INFO / {
+  if (!/ via |Using network|NET.*Using|No device|Failed to|GPU Direct|P2P is dis|Bootstrap ?: Using/) next
+  key = $0; gsub(/[0-9]+/, "", key); if (seen[substr($0, 1, index($0, ":")) key]++ >= 2) next
+}
+{ print }'"""
+
+
+@dataclass(frozen=True)
+class Collective:
+    tool: str
+    """Such as `all_reduce_perf`."""
+    gpus_per_node: int
+    min_bytes: int = 128 * MIB
+    max_bytes: int = 8 * GIB
+    factor: int = 4
+    iterations: int = 20
+    options: tuple[str, ...] = ()
+    """More of the tool's own options."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    timeout_s: float = 300
+
+
+@dataclass(frozen=True)
+class Load:
+    direction: str = "to-device"
+    """`to-device` or `to-host` copies on every GPU, or `memory` streaming on a node without GPUs."""
+    level_pct: int = 100
+
+
+@dataclass(frozen=True)
+class Launcher:
+    settings: ProbeSettings
+    srun_options: tuple[str, ...] = ()
+    """What lets srun into the allocation or reservation that holds the nodes."""
+    prefers_srun: bool = False
+
+    def address(self, node: Node) -> str:
+        """Where other nodes reach it."""
+        return self.settings.addresses.get(node.name) or node.ssh.hostname or node.name
+
+    def argv(self, nodes: Sequence[Node], collective: Collective) -> list[str]:
+        """The command for the first node. Each rank has a deadline of its own."""
+        timeout_s = collective.timeout_s * self.settings.timeout_scale
+        alone, ranks = len(nodes) == 1, collective.gpus_per_node
+        sizes = f"-b {collective.min_bytes} -e {collective.max_bytes} -f {collective.factor}"
+        options = f"{sizes} -g {ranks if alone else 1} -w 5 -n {collective.iterations} -c 1"
+        words = [*tool(self.settings, collective.tool), *options.split(), *collective.options]
+        rank = benchmark(self.settings, words, timeout_s, {**DEBUG, **collective.env})
+        if alone:
+            return rank
+        launcher = self.settings.launcher
+        if launcher == "srun" or (launcher == "auto" and self.prefers_srun):
+            return [*self._srun(nodes, ranks, timeout_s), *rank]
+        return [*self._mpirun(nodes, ranks), *rank]
+
+    def _mpirun(self, nodes: Sequence[Node], ranks: int) -> list[str]:
+        hosts = ",".join(f"{self.address(node)}:{ranks}" for node in nodes)
+        return [
+            *tool(self.settings, "mpirun"),
+            *("--allow-run-as-root", "-np", str(ranks * len(nodes)), "-H", hosts),
+            *("--bind-to", "none", "-x", "PATH"),
+        ]
+
+    def _srun(self, nodes: Sequence[Node], ranks: int, timeout_s: float) -> list[str]:
+        return [
+            *tool(self.settings, "srun"),
+            *(f"--nodelist={fold(node.name for node in nodes)}", f"--nodes={len(nodes)}"),
+            *(f"--ntasks={ranks * len(nodes)}", f"--ntasks-per-node={ranks}", "--cpu-bind=none"),
+            *(f"--time={math.ceil(timeout_s / 60) + 1}", "--immediate=60", "--kill-on-bad-exit=1"),
+            *("--job-name=railcheck", *self.srun_options),
+        ]
+
+    def step(self, nodes: Sequence[Node], collective: Collective) -> Step:
+        timeout_s = collective.timeout_s * self.settings.timeout_scale
+        expected_s = 25 + 5 * math.log2(len(nodes))
+        argv = self.argv(nodes, collective)
+        return Step(NCCL_TESTS.name, argv, timeout_s, expected_s, collective.tool, TRIM_LOG)
+
+    def run(self, transport: Transport, nodes: Sequence[Node], collective: Collective) -> Record:
+        """The benchmark's output, with NCCL's log in it. Read it with `parse_nccl_tests`."""
+        return Script(self.settings, [self.step(nodes, collective)]).run(transport, nodes[0])[0]
+
+    def run_beside(
+        self, transport: Transport, nodes: Sequence[Node], collective: Collective, load: Load
+    ) -> tuple[Record, dict[str, Record]]:
+        """Also gives each node's record of its load. `steady_rate` tells from it whether that held."""
+        seconds = Script(self.settings, [self.step(nodes, collective)]).timeout_s + 4 * CONNECT_S
+        order = json.dumps({"steady": load.direction, "level": load.level_pct, "seconds": seconds})
+        argv = [*tool(self.settings, "python"), "-u", "-c", Program.named("staged"), order]
+        script = Script(self.settings, [Step(LOAD.name, argv, seconds, 0)])
+        loads = {node.name: Background(transport, node, script.text(), script.timeout_s) for node in nodes}
+        for each in loads.values():
+            each.says('"stage": "steady"', 4 * CONNECT_S)
+        record = self.run(transport, nodes, collective)
+        return record, {name: script.records(each.finish())[0] for name, each in loads.items()}

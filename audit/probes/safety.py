@@ -1,0 +1,117 @@
+"""Whether a node may be loaded or changed now: nobody's work is on it, and no other run has it."""
+
+import math
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from railcheck.audit.probes.background import Background
+from railcheck.audit.probes.threads import in_threads
+from railcheck.audit.transport.base import Transport
+from railcheck.audit.transport.choose import open_transport
+from railcheck.audit.transport.envelope import PROCESS_FUNCTIONS
+from railcheck.audit.transport.exchange import last_words
+from railcheck.audit.transport.overrides import Connection
+from railcheck.inventory.model import Inventory, Node
+
+ANSWER_S = 60
+
+# Under cgroup v2 one slurmstepd runs with no job: only a title such as `slurmstepd: [12.0]` is one.
+_ACTIVITY = r"""
+for p in $(rc_processes 'name == "slurmstepd" { print pid }'); do
+  job=$(tr '\0' ' ' < "/proc/$p/cmdline" | sed -n 's/.*\[\([0-9][0-9]*\)\..*/\1/p')
+  [ -z "$job" ] || [ "$job" = "${SLURM_JOB_ID-}" ] || echo "job $job"
+done 2>/dev/null
+for file in /var/spool/pbs/mom_priv/jobs/*.JB /var/spool/torque/mom_priv/jobs/*.JB; do
+  [ -e "$file" ] && file=${file##*/} && echo "job ${file%%.*}"
+done
+rc_processes 'name == "slurmd" { print "slurmd"; exit }'
+if command -v nvidia-smi >/dev/null; then
+  if pids=$(timeout -k 1 20 nvidia-smi --query-compute-apps=pid --format=csv,noheader 2>&1); then
+    printf '%s\n' "$pids" | sed -n 's/^ *\([0-9][0-9]*\) *$/gpu \1/p'
+  elif [ -e /dev/nvidiactl ]; then
+    echo blind nvidia-smi cannot list the GPU processes
+  fi
+elif [ -e /dev/nvidiactl ]; then
+  echo blind nvidia-smi is not installed
+fi
+echo end
+"""
+
+_LOCK = r"""
+command -v flock >/dev/null || {{ echo "flock is not installed (util-linux has it)"; exit 1; }}
+[ -r {path} ] || {{ printf 'the lock path %s is not readable\n' {path}; exit 1; }}
+exec 8< {path}
+flock -w 3 8 || {{ echo "another railcheck run is using it"; exit 1; }}
+echo locked
+exec sleep {seconds}
+"""
+
+
+@dataclass(frozen=True)
+class Activity:
+    jobs: tuple[str, ...] = ()
+    gpu_processes: tuple[str, ...] = ()
+    slurmd: bool = False
+    unseen: str | None = None
+
+    @property
+    def why_busy(self) -> str | None:
+        """None only for a node that was seen to be idle."""
+        if self.jobs:
+            return f"it is running job {', '.join(self.jobs[:3])}"
+        if self.gpu_processes:
+            return f"its GPUs are in use by process {', '.join(self.gpu_processes[:3])}"
+        return self.unseen and f"it could not be seen to be idle: {self.unseen}"
+
+
+def activity(transport: Transport, node: Node, own_jobs: Iterable[str] = ()) -> Activity:
+    done = transport.run(node, PROCESS_FUNCTIONS + _ACTIVITY, ANSWER_S)
+    said: dict[str, dict[str, None]] = {}
+    for line in done.stdout.splitlines():
+        kind, _, value = line.partition(" ")
+        said.setdefault(kind, {})[value] = None
+    unseen = next(iter(said.get("blind", ())), None)
+    if "end" not in said:
+        unseen = done.failure.detail if done.failure else last_words(done.stderr) or "no answer"
+    ours = set(own_jobs)
+    jobs = tuple(job for job in said.get("job", ()) if job not in ours)
+    return Activity(jobs, tuple(said.get("gpu", ())), "slurmd" in said, unseen)
+
+
+class Locks:
+    """Each is a `flock` that a sleeping process holds, so it leaves no file and dies with the controller."""
+
+    def __init__(self, transport: Transport, inventory: Inventory, connection: Connection, seconds: float):
+        self._transport, self._seconds = transport, seconds
+        self._path = inventory.probes.lock_path
+        self._at_once = connection.over(inventory.ssh).concurrency
+        self._holders: dict[str, Background] = {}
+
+    def take(self, nodes: Sequence[Node]) -> dict[str, str]:
+        """Lock those that are not ours yet. Returns why, for each node that could not be locked."""
+        wanted = [node for node in nodes if not self.holds(node.name)]
+        refusals = in_threads(self._take, wanted, self._at_once)
+        return {node.name: why for node, why in zip(wanted, refusals, strict=True) if why}
+
+    def holds(self, name: str) -> bool:
+        """False again once the node reboots or its connection drops."""
+        return name in self._holders and self._holders[name].running
+
+    def _take(self, node: Node) -> str | None:
+        path = shlex.quote(self._path.replace("{node}", node.name))
+        script = _LOCK.format(path=path, seconds=math.ceil(self._seconds))
+        holder = Background(self._transport, node, script, self._seconds + ANSWER_S)
+        if holder.says("\nlocked\n", ANSWER_S):
+            self._holders[node.name] = holder
+            return None
+        done = holder.finish()
+        return done.failure.detail if done.failure else last_words(done.stdout)
+
+
+@contextmanager
+def locks(inventory: Inventory, connection: Connection, seconds: float) -> Iterator[Locks]:
+    """Locks that last to the end of the block, and `seconds` at most."""
+    with open_transport(inventory, connection) as transport:
+        yield Locks(transport, inventory, connection, seconds)

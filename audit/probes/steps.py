@@ -1,0 +1,152 @@
+"""Turning probe tools into a script for a node, and its output back into records."""
+
+import math
+import re
+import secrets
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+from railcheck.audit.transport.base import Completed, Transport
+from railcheck.checks.model.snapshot import Outcome, Record
+from railcheck.inventory.model import Node
+from railcheck.inventory.settings.probes import ProbeSettings
+
+CONNECT_S = 30
+KILL_AFTER_S = 5
+NOT_FOUND, TIMED_OUT, KILLED = 127, 124, 137
+_USUAL_PROGRAM = {"python": "python3", "python-torch": "python3"}
+
+# Every line of a tool gets its step's number, so steps may run side by side and none can forge an ending.
+_FUNCTIONS = r"""
+export LC_ALL=C
+rc_tag() { while IFS= read -r rc_line; do printf '%s|%s\n' "$1" "$rc_line"; done; }
+rc_near() {
+  if [ "$2" ] && numactl --cpunodebind="$1" --membind="$1" true; then
+    echo numactl --cpunodebind="$1" --membind="$1"
+  elif read -r rc_cpus < "/sys/devices/system/node/node$1/cpulist" && taskset -c "$rc_cpus" true; then
+    echo taskset -c "$rc_cpus"
+  fi 2>/dev/null
+}
+"""
+
+
+class Shell(str):
+    """A word of a command line that the node's shell expands."""
+
+
+class Program(str):
+    """The text of one of our own programs, as an argument of `python -c`."""
+
+    name: str
+
+    @classmethod
+    def named(cls, name: str) -> "Program":
+        program = cls(resources.files("railcheck.audit.probes.programs").joinpath(f"{name}.py").read_text())
+        program.name = name
+        return program
+
+
+@dataclass(frozen=True)
+class Step:
+    command: str
+    """The name of its record."""
+    argv: Sequence[str]
+    timeout_s: float
+    expected_s: float
+    argument: str = ""
+    trim: str = ""
+    """A filter for its output."""
+
+    @property
+    def line(self) -> str:
+        return " ".join(word if isinstance(word, Shell) else shlex.quote(word) for word in self.argv)
+
+    @property
+    def display(self) -> str:
+        words = [Shell(f"<{x.name}.py>") if isinstance(x, Program) else x for x in self.argv]
+        return " ".join(word if isinstance(word, Shell) else shlex.quote(word) for word in words)
+
+
+def tool(settings: ProbeSettings, name: str) -> list[str]:
+    chosen = next((line for key, line in settings.tools.items() if key == name), None)
+    return shlex.split(chosen) if chosen else [_USUAL_PROGRAM.get(name, name)]
+
+
+def limited(seconds: float) -> list[str]:
+    return ["timeout", "-k", str(KILL_AFTER_S), str(math.ceil(seconds))]
+
+
+def benchmark(
+    settings: ProbeSettings,
+    argv: Sequence[str],
+    timeout_s: float,
+    env: Mapping[str, str] | None = None,
+    numa: int | None = None,
+) -> list[str]:
+    """A tool with its environment and deadline, both inside the container if there is one."""
+    # GPUs are numbered as nvidia-smi numbers them.
+    variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **settings.env, **(env or {})}
+    # A container seldom has numactl, and first touch places memory well enough.
+    near = [] if numa is None else [Shell(f"$(rc_near {numa}{'' if settings.prefix else ' numactl'})")]
+    return [
+        *shlex.split(settings.prefix or ""),
+        *("env", *(f"{name}={value}" for name, value in variables.items())),
+        *limited(timeout_s),
+        *near,
+        *argv,
+    ]
+
+
+class Script:
+    """Steps for one node, run in turn or side by side."""
+
+    def __init__(self, settings: ProbeSettings, steps: Sequence[Step], together: bool = False) -> None:
+        self.steps, self._settings, self._together = steps, settings, together
+        self._token = f"@{secrets.token_hex(8)}"
+
+    @property
+    def timeout_s(self) -> float:
+        each = [step.timeout_s + 3 * KILL_AFTER_S for step in self.steps]
+        return CONNECT_S + (max(each) if self._together else sum(each))
+
+    def text(self, meanwhile: str = "") -> str:
+        """`meanwhile` runs once the steps have started side by side; `$rc_N` is the process of step N."""
+        lines = [_FUNCTIONS]
+        lines += [f"export {name}={shlex.quote(value)}" for name, value in self._settings.env.items()]
+        if self._settings.path:
+            lines.append(f'export PATH={shlex.quote(":".join(self._settings.path))}:"$PATH"')
+        for number, step in enumerate(self.steps):
+            deadline = shlex.join(limited(step.timeout_s + KILL_AFTER_S))
+            lines.append(
+                f"{{ rc_began=$(date +%s); {deadline} {step.line}; "
+                f"printf '\\n%s\\n' \"{self._token} $? $rc_began $(date +%s)\"; }} 2>&1 "
+                + (f"| {step.trim} " if step.trim else "")
+                + f"| rc_tag {number}"
+                + (f" & rc_{number}=$!" if self._together else "")
+            )
+        return "\n".join([*lines, meanwhile, "wait"])
+
+    def run(self, transport: Transport, node: Node) -> list[Record]:
+        return self.records(transport.run(node, self.text(), self.timeout_s))
+
+    def records(self, done: Completed) -> list[Record]:
+        said: dict[str, list[str]] = {}
+        for line in done.stdout.split("\n"):
+            number, _, text = line.partition("|")
+            said.setdefault(number, []).append(text)
+        return [self._record(step, said.get(str(index), []), done) for index, step in enumerate(self.steps)]
+
+    def _record(self, step: Step, lines: list[str], done: Completed) -> Record:
+        ending = re.fullmatch(rf"{self._token} (\d+) (\d+) (\d+)", lines[-1]) if lines else None
+        text = "\n".join(lines[:-1] if ending else lines)
+        if not ending:
+            outcome = Outcome.CUT if lines else Outcome.NOT_RUN
+            detail = done.failure.detail if done.failure else done.stderr
+            return Record(step.command, text, detail, None, outcome, argument=step.argument)
+        status, began, ended = map(int, ending.groups())
+        outcome = Outcome.NO_TOOL if status == NOT_FOUND else Outcome.FINISHED
+        if status == TIMED_OUT or (status == KILLED and ended - began >= step.timeout_s):
+            outcome = Outcome.TIMEOUT
+        return Record(step.command, text, "", status, outcome, began, ended - began, argument=step.argument)

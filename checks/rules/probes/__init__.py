@@ -1,0 +1,1 @@
+"""Judging probes, and deciding who is to blame for a slow one."""

@@ -1,0 +1,1 @@
+"""Probes on a simulated cluster."""
