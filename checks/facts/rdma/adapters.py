@@ -224,9 +224,18 @@ def from_sysfs(text: str) -> Adapters:
     return listed(found, "sysfs", gaps)
 
 
+@lru_cache(maxsize=256)
+def _layout(paths: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """An adapter's port numbers and network interfaces."""
+    numbers = {path.split("/")[1] for path in paths if path.startswith("ports/")}
+    netdevs = {path.split("/")[2] for path in paths if path.startswith("device/net/")}
+    # A child interface, such as ib0.8010, belongs to the same port as its parent.
+    return sorted(numbers, key=natural), sorted(each for each in netdevs if "." not in each)
+
+
 def _adapter(name: str, files: dict[str, str], gaps: list[str]) -> Adapter:
-    numbers = sorted({path.split("/")[1] for path in files if path.startswith("ports/")}, key=natural)
-    ports = [port for number in numbers if (port := _port(name, number, files))]
+    numbers, netdevs = _layout(tuple(files))
+    ports = [port for number in numbers if (port := _port(name, number, netdevs, files))]
     if not ports or len(ports) < len(numbers):
         gaps.append(f"the port state of {name} is unreadable")
     numa = number_in(files.get("device/numa_node"))
@@ -248,7 +257,7 @@ def _adapter(name: str, files: dict[str, str], gaps: list[str]) -> Adapter:
     )
 
 
-def _port(adapter: str, number: str, files: dict[str, str]) -> Port | None:
+def _port(adapter: str, number: str, netdevs: list[str], files: dict[str, str]) -> Port | None:
     at = f"ports/{number}/"
     state = state_in(files.get(f"{at}state", ""))
     if state is None or not number.isdecimal():
@@ -256,19 +265,17 @@ def _port(adapter: str, number: str, files: dict[str, str]) -> Port | None:
     rate_gbps, lanes = rate_in(files.get(f"{at}rate", ""))
     link_layer = link_layer_in(files.get(f"{at}link_layer", ""))
     prefix, guid = split_gid(files.get(f"{at}gids/0", ""))
-    mtus = {path.split("/")[2]: value for path, value in files.items() if path.startswith("device/net/")}
+    mtus = {each: files.get(f"device/net/{each}/mtu", "") for each in netdevs}
     gids = []
     for row in files.get(f"{at}v2", "").splitlines():
         index, gid_text, netdev, mtu, *_ = [*row.split(), "", "", "", ""]
         if index.isdecimal() and (address := gid_address(gid_text)):
             gids.append(Gid(int(index), address, netdev))
             mtus[netdev] = mtu or mtus.get(netdev, "")
-    gid = best_gid(gids)
-    # A child interface, such as ib0.8010, belongs to the same port as its parent.
-    parents = sorted(each for each in mtus if each and "." not in each)
-    netdev = gid.netdev if gid else "".join(parents[int(number) - 1 : int(number)])
+    gid = best_gid(gids) if gids else None
+    netdev = gid.netdev if gid else "".join(netdevs[int(number) - 1 : int(number)])
     netdev_mtu = number_in(mtus.get(netdev))
-    shown = (f"{at}{each}" for each in ("state", "phys_state", "rate", "link_layer"))
+    shown = f"{at}state", f"{at}phys_state", f"{at}rate", f"{at}link_layer"
     return Port(
         adapter=adapter,
         number=int(number),

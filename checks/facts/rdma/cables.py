@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -86,32 +87,48 @@ def number(text: str) -> float | None:
     return float(match[0]) if match else None
 
 
+@lru_cache(maxsize=64)
 def lane_gbps_in(speed: str, lanes: float | None) -> float | None:
     named = next((gbps for name, gbps in _LANE_GBPS.items() if name in speed), None)
     total = number(speed)
     return named or (total / lanes if total and lanes else None)
 
 
+def _rows(keys: str) -> re.Pattern[str]:
+    return re.compile(rf"\n[ \t]{{0,16}}(({keys}) {{0,64}}: ?(.*))")
+
+
+_MLXLINK_ROWS = _rows(
+    r"State|Physical state|Speed|Width|Status Opcode|Recommendation|Cable T\w{3,9}|Vendor \w{4,6} Number"
+    r"|Transfer Distance \[m\]|Rx Power Current \[dBm\]|Symbol BER|Effective Physical BER|Raw Physical BER"
+)
+_ETHTOOL_ROWS = _rows(
+    r"Connector|Vendor [PS]N|Transmitter technology|Transceiver type|Length \(Copper[ \w]{0,24}\)"
+    r"|Cable assembly length|Receiver signal average optical power|Rcvr signal avg optical power ?\(\w+ \d\)"
+    r"|Laser rx power low \w{5,7} threshold"
+)
+
+
 class _Fields:
     """`key : value` lines. The first of each key stands."""
 
-    def __init__(self, text: str) -> None:
-        rows = (line.partition(":") for line in reversed(text.split("\n")))
-        self._rows = {row[0].strip(): row for row in rows if row[1]}
+    def __init__(self, rows: re.Pattern[str], text: str) -> None:
+        found = rows.findall(text)[::-1]
+        self._lines = {key: line for line, key, _ in found}
+        self._values = {key: value.strip() for _, key, value in found if not value.startswith("N/A")}
 
     def __getitem__(self, key: str) -> str:
-        value = self._rows[key][2].strip() if key in self._rows else ""
-        return "" if value == "N/A" else value
+        return self._values.get(key, "")
 
     def starting(self, *prefixes: str) -> list[str]:
-        return [key for key in reversed(self._rows) if key.startswith(prefixes)]
+        return [key for key in reversed(self._lines) if key.startswith(prefixes)]
 
     def lines(self, *keys: str) -> list[str]:
-        return ["".join(self._rows[key]) for key in keys if key in self._rows]
+        return [self._lines[key] for key in keys if key in self._lines]
 
 
 def _from_mlxlink(name: str, text: str) -> Cable:
-    fields = _Fields(text)
+    fields = _Fields(_MLXLINK_ROWS, text)
     lanes = number(fields["Width"])
     powers, _, limits = fields["Rx Power Current [dBm]"].partition("[")
     rx_dbm = [dbm for each in powers.split(",") if (dbm := number(each.strip())) is not None]
@@ -142,7 +159,7 @@ def _from_mlxlink(name: str, text: str) -> Cable:
 
 
 def _from_ethtool(name: str, text: str) -> Cable:
-    fields = _Fields(text)
+    fields = _Fields(_ETHTOOL_ROWS, text)
 
     def dbm(key: str) -> float | None:
         value = number(fields[key].rpartition("/ ")[2]) if fields[key].endswith("dBm") else None
@@ -176,13 +193,17 @@ def _sections(
     record: Record, text: str, head: re.Pattern[str], typed: re.Pattern[str]
 ) -> Iterator[tuple[str, str]]:
     """Each device's part of the text. The tools do not print its name, but a pasted prompt may."""
+    if record.argument:
+        if head.search(text):
+            yield record.argument, text
+        return
     starts = [match.start() for match in head.finditer(text)]
     for count, (before, start, end) in enumerate(
         zip([0, *starts], starts, [*starts[1:], None], strict=False)
     ):
         names = [each for each in typed.findall(text, before, start) if not each.endswith("_")]
         place = f"{record.origin.rpartition('/')[2]} cable {count + 1}".strip()
-        yield record.argument or (names[-1] if names else place), text[start:end]
+        yield names[-1] if names else place, text[start:end]
 
 
 def _read(

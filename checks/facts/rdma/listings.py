@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -226,13 +227,22 @@ class Verbs:
     """What libibverbs, and so a job, can open."""
 
     devices: Adapters
+    """Without GUIDs and LIDs."""
     complaint: str
+
+
+# Without these lines, every healthy node of a kind prints the same.
+_OWN_TO_A_NODE = re.compile(r"\n\t(?:node_guid|sys_image_guid|\t\tport_lid):.*")
+_devinfo_once = lru_cache(maxsize=32)(ibv_devinfo.function)
 
 
 @reads(VERBS)
 def verbs(record: Record) -> Verbs:
     if "hca_id:" in record.stdout:
-        return Verbs(ibv_devinfo(record.stdout), complaint(record) if record.stderr.strip() else "")
+        return Verbs(
+            _devinfo_once(_OWN_TO_A_NODE.sub("", record.stdout)),
+            complaint(record) if record.stderr.strip() else "",
+        )
     if re.search(
         r"No IB devices found|Failed to (?:get IB devices|open device)", record.stderr + record.stdout
     ):

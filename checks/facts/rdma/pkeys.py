@@ -13,7 +13,7 @@ DEFAULT_PARTITION = 0x7FFF
 
 # Nearly all of a port's 128 entries are empty.
 PKEYS = Command(
-    "rdma-pkeys", read_files(before=for_linked_ports('grep -Hsv 0x.000 "$p"/pkeys/*', "InfiniBand"))
+    "rdma-pkeys", read_files(before=for_linked_ports('grep -Hsv "0x[08]000" "$p"/pkeys/*', "InfiniBand"))
 )
 
 

@@ -108,7 +108,8 @@ def mtus(rails: Rails, verbs: Verbs | Unseen, want: Profile) -> Mtus:
 
 @rate.also
 def mtu(active: Mtus, want: Profile) -> Iterator[Finding]:
-    due = want.rdma.mtu or max((each for each, _ in active.ports.values()), default=0)
+    largest = max((each for each, _ in active.ports.values()), default=0)
+    due = want.rdma.mtu or largest
     for name, (its_mtu, lines) in active.ports.items():
         if its_mtu != due:
             reason = f"{due} is due" if want.rdma.mtu else f"other compute ports have {due}"

@@ -20,8 +20,8 @@ def ibstat(*cards):
     functions = [(serial, chip, port) for serial, (chip, *ports) in enumerate(cards, 1) for port in ports]
     return "".join(
         f"CA 'mlx5_{number}'\n\tCA type: {chip}\n\tNumber of ports: 1\n\tFirmware version: 28.40.1000\n"
-        f"\tSystem image GUID: {serial:#018x}\n\tPort 1:\n\t\tState: {state}\n\t\tPhysical state: {physical}\n"
-        f"\t\tRate: {rate}\n\t\tLink layer: {layer}\n"
+        f"\tSystem image GUID: {serial:#018x}\n\tPort 1:\n\t\tState: {state}\n"
+        f"\t\tPhysical state: {physical}\n\t\tRate: {rate}\n\t\tLink layer: {layer}\n"
         for number, (serial, chip, (state, physical, rate, layer)) in enumerate(functions)
     )
 

@@ -99,7 +99,10 @@ NodeGuid,PortGuid,PortNum,field12,field13,field14,field15,field16,field17
 END_PHY_DB16
 """
 OFED = "MLNX_OFED_LINUX-5.8-3.0.7.0 (OFED-5.8-3.0.7):\n"
-FLAP = "[  900.000000] mlx5_core 0000:1a:00.0 eth1: Link down\n[  905.000000] mlx5_core 0000:1a:00.0 eth1: Link up\n"
+FLAP = (
+    "[  900.000000] mlx5_core 0000:1a:00.0 eth1: Link down\n"
+    "[  905.000000] mlx5_core 0000:1a:00.0 eth1: Link up\n"
+)
 SAMPLES = {
     "rdma.cable": [MLXLINK, ETHTOOL, DATABASE],
     "rdma.roce": [QOS, GIDS],
