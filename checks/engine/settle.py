@@ -87,6 +87,22 @@ def fold_under_causes(results: Iterable[Result], checks: Mapping[str, Check]) ->
         for symptom in unsettled:
             if id(symptom) in causes:
                 symptom.caused_by = _root(symptom, causes).key
+    _fold_under_distant_causes([each for unsettled in by_node.values() for each in unsettled], checks)
+
+
+def _fold_under_distant_causes(unsettled: list[Result], checks: Mapping[str, Check]) -> None:
+    """A symptom whose `related` names a check that it follows folds under its failure on a subnet."""
+    failed = {
+        x.check: x for x in unsettled if x.status is Status.FAIL and x.component is None and not x.caused_by
+    }
+    moved = {}
+    for symptom in unsettled:
+        for name in () if symptom.caused_by else checks[symptom.check].follows:
+            if name in failed and name in symptom.related:
+                symptom.caused_by = moved[symptom.key] = failed[name].key
+    for symptom in unsettled if moved else ():
+        if symptom.caused_by in moved:
+            symptom.caused_by = moved[symptom.caused_by]
 
 
 def _explainers(symptom: Result, checks: Mapping[str, Check]) -> tuple[str, ...]:

@@ -66,7 +66,8 @@ def _ber(row: Row, fields: tuple[str, str]) -> float | None:
 
 
 @reads(
-    DATABASE, recognise=r"^START_(?:NODES|LINKS|CABLE_INFO|PHY_DB16)[, \t]{0,200}\n[^\n]{0,200}Node(?:Guid|GUID)"
+    DATABASE,
+    recognise=r"^START_(?:NODES|LINKS|CABLE_INFO|PHY_DB16)[, \t]{0,200}\n[^\n]{0,200}Node(?:Guid|GUID)",
 )
 def database(text: str) -> FabricCables:
     gaps: list[str] = []

@@ -73,7 +73,8 @@ def _too_few(rails: Rails, due: int) -> Finding:
 
 def _inactive(port: Port, rails: Rails, promised: bool) -> Finding:
     state = f"{port.state} ({port.physical_state})" if port.physical_state else port.state
-    if port.state != DOWN and port.link_layer == INFINIBAND:
+    unmanaged = port.state != DOWN and port.link_layer == INFINIBAND
+    if unmanaged:
         why, fix = "the link is up, but no subnet manager has configured it", MANAGER_FIX
     else:
         why = f"{len(rails.active)} of {len(rails.ports)} compute ports are active"
@@ -95,7 +96,7 @@ def _inactive(port: Port, rails: Rails, promised: bool) -> Finding:
         observed=state,
         expected="Active",
         evidence=port.lines,
-        related=rails.adapters.names_of(port),
+        related=[*rails.adapters.names_of(port), *["fabric.sm"] * unmanaged],
         fix=fix,
         drain=promised or not twin_is_up,
     )

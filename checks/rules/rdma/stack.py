@@ -9,6 +9,7 @@ from railcheck.checks.facts.rdma.stack import Devices, Ofed
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, unknown
 from railcheck.checks.model.fact import Unseen
 from railcheck.checks.rules.rdma.port import MISSING
+from railcheck.checks.topology.pci import PciTree
 
 VERBS = "libibverbs"
 """Ties what follows from a broken verbs layer to it."""
@@ -86,7 +87,7 @@ def modules_loaded(modules: Modules, bus: Presence | None) -> Iterator[Finding]:
 
 
 @stack.also
-def bus_is_driven(bus: Presence, rails: Rails, devices: Devices) -> Iterator[Finding]:
+def bus_is_driven(bus: Presence, rails: Rails, devices: Devices, tree: PciTree | None) -> Iterator[Finding]:
     adapters = rails.adapters.adapters.values()
     driven = {each.address for each in adapters}
     if not any(driven):
@@ -103,9 +104,15 @@ def bus_is_driven(bus: Presence, rails: Rails, devices: Devices) -> Iterator[Fin
                 expected="an RDMA device",
                 evidence=[f"function:{address}"],
                 status=FAIL if compute else WARN,
-                related=[MISSING] if compute else [],
+                related=[MISSING, *_gpus_beside(address, tree)] if compute else [],
                 fix=DRIVER_FIX,
             )
+
+
+def _gpus_beside(address: str, tree: PciTree | None) -> list[str]:
+    if tree is None or address not in tree.functions:
+        return []
+    return [gpu.address for gpu in tree.gpus if tree.meeting_point(gpu.address, address)]
 
 
 @stack.also

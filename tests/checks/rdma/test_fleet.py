@@ -12,7 +12,7 @@ from railcheck.fakes.sim.cluster import Cluster
 from railcheck.fakes.sim.simulator import capture_node, faults, plant, snapshot_of
 from railcheck.inventory.model import Inventory
 from railcheck.inventory.settings.tenants import Tenant
-from tests.judging import said, unsettled
+from tests.judging import judge_cluster, said, unsettled
 
 DAY = 86400
 OWN_FAULTS = [each for each in faults().values() if each.plant.__module__.endswith("rdma.faults")]
@@ -161,3 +161,13 @@ def test_no_command_can_time_out_unnoticed(design):
             return [replace(x, outcome=Outcome.TIMEOUT) if x.command == command else x for x in records]
 
         assert judge(Cluster(1, design), edit=edit).verdict == "incomplete", command
+
+
+@pytest.mark.parametrize("stopped", [True, False])
+def test_an_unconfigured_port_follows_a_stopped_subnet_manager(stopped):
+    cluster = Cluster(3, "cpu-rdma")
+    cluster.machines[1].faults.append("rebooted")
+    cluster.machines[1].state(Ports)["mlx5_0"].managed = False
+    if stopped:
+        plant(cluster.machines[0], "stopped-subnet-manager")
+    assert [check for check, *_ in roots(judge_cluster(cluster))] == ["fabric.sm" if stopped else "rdma.port"]
