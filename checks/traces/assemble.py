@@ -36,11 +36,11 @@ def _refuse_mixed(processes: list[RankTrace]) -> None:
     first = max(processes, key=lambda trace: trace.world_size)
     for trace in processes:
         if trace.format != first.format:
-            cause = f"a {trace.format} trace, but {first.path} is a {first.format} one: give one kind"
+            cause = f"{trace.format}, but {first.path} is {first.format}: give one format at a time"
             raise InputError(cause, trace.path)
         if trace.world_size not in (0, first.world_size):
             cause = (
-                f"from a job of {trace.world_size} ranks, but {first.path} is from one of {first.world_size}; "
+                f"its job has {trace.world_size} ranks, but that of {first.path} has {first.world_size}; "
                 "compare two runs with --baseline"
             )
             raise InputError(cause, trace.path)

@@ -68,6 +68,13 @@ class Job:
         edges = np.linspace(first_us, max(first_us + 1, min(trace.end_us for trace in self.traces)), 5)
         return edges[:-1], edges[1:]
 
+    def busy_us(self, lane: int) -> Floats:
+        """A rank's time in each window outside exposed communication; NaN where its trace does not reach."""
+        start, end = self.windows
+        trace = self.traces[lane]
+        recorded = np.minimum(end, trace.end_us) - np.maximum(start, trace.start_us) > (end - start) / 2
+        return np.where(recorded, end - start - self.exposed[lane].within(start, end), np.nan)
+
     @cached_property
     def waiting(self) -> list[Spans]:
         """Per lane, when every running call was waiting for another rank."""

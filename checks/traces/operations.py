@@ -42,6 +42,7 @@ def operation(name: str) -> str:
     return next((op for spelling, op in _SPELLINGS.items() if spelling in letters), OTHER)
 
 
+@lru_cache(maxsize=256)
 def element_bytes(dtype: str) -> int | None:
     name = re.sub("[^a-z0-9]", "", dtype.lower().replace("c10::", "").replace("torch.", ""))
     return 1 if name.startswith("float8") else _BYTES_OF.get(name)

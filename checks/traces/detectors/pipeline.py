@@ -64,9 +64,13 @@ def imbalance(job: Job) -> Iterator[Finding]:
     bubbles = _bubbles(job)
     if not bubbles:
         return
-    start, end = job.windows
     lanes = list(bubbles)
-    busy_us = np.array([end - start - job.exposed[lane].within(start, end) for lane in lanes])
+    busy_us = np.array([job.busy_us(lane) for lane in lanes])
+    seen = ~np.isnan(busy_us).any(axis=0)
+    if seen.sum() < 3:
+        return
+    start, end = (edges[seen] for edges in job.windows)
+    busy_us = busy_us[:, seen]
     typical = np.argsort(np.median(busy_us, axis=1))[(len(lanes) - 1) // 2]
     usual_us = np.maximum(busy_us[typical], 1)
     ratio = np.quantile(busy_us / usual_us, 0.25, axis=1)

@@ -13,7 +13,7 @@ from railcheck.checks.traces.spans import Floats, Ints, Spans
 from railcheck.checks.traces.wording import duration, rank_list
 
 # A straggler costs at least this share of three steps in four. Hosts jitter far more than GPUs.
-STRAGGLER_SHARE_GPU, STRAGGLER_SHARE_HOST = 0.05, 0.25
+STRAGGLER_SHARE_GPU, STRAGGLER_SHARE_HOST = 0.05, 0.1
 # A single stall is at least this long, and this many steps long.
 STALL_GPU_US, STALL_GPU_STEPS = 1e3, 0.5
 STALL_HOST_US, STALL_HOST_STEPS = 250e3, 4
@@ -79,12 +79,12 @@ def stalls(job: Job, explained: list[Finding]) -> Iterator[Finding]:
         for lane in [lane for lane in by_origin if job.ranks[lane] in finding.ranks]:
             del by_origin[lane]
 
-    own_us = np.array([end - start - exposed.within(start, end) for exposed in job.exposed])
+    own_us = np.array([job.busy_us(lane) for lane in range(len(job.traces))])
     lost = {lane: _lost(job, delays) for lane, delays in by_origin.items()}
     stragglers: dict[str, list[int]] = defaultdict(list)
     for lane in sorted(by_origin):
         peers = sorted({delay.victim for delay in by_origin[lane]} - {lane})
-        if peers and _persists(job, lost[lane], own_us[lane] - np.median(own_us[peers], axis=0)):
+        if peers and _persists(job, lost[lane], own_us[lane], own_us[peers]):
             stragglers[extra_work(job, lane, peers, lost[lane].total_us)].append(lane)
     for operation, lanes in stragglers.items():
         delays = [delay for lane in lanes for delay in by_origin.pop(lane)]
@@ -104,14 +104,23 @@ def _lost(job: Job, delays: list[Delay]) -> Spans:
     )
 
 
-def _persists(job: Job, lost: Spans, extra_own_us: Floats) -> bool:
+def _persists(job: Job, lost: Spans, own_us: Floats, peers_us: Floats) -> bool:
     """Others wait for it step after step, and it really has more to do: being last in line is not enough."""
-    start, end = job.windows
-    least = STRAGGLER_SHARE_GPU if job.on_gpu else STRAGGLER_SHARE_HOST
-    share = lost.within(start, end) / (end - start)
-    usual, spread = np.median(share), np.median(np.abs(share - np.median(share)))
-    steady = job.on_gpu or usual * np.sqrt(len(share)) >= 15 * spread
-    return bool(np.quantile(share, 0.25) >= least and steady and extra_own_us.sum() >= lost.total_us / 2)
+    seen = ~np.isnan(own_us) & ~np.isnan(peers_us).all(axis=0)
+    if seen.sum() < 3:
+        return False
+    start, end = (edges[seen] for edges in job.windows)
+    lost_us = lost.within(start, end)
+    if (own_us[seen] - np.nanmedian(peers_us[:, seen], axis=0)).sum() < lost_us.sum() / 2:
+        return False
+    share = lost_us / (end - start)
+    low, usual = np.quantile(share, [0.25, 0.5]).tolist()
+    if job.on_gpu:
+        return bool(low >= STRAGGLER_SHARE_GPU)
+    # A busy host's scheduler can hold one rank back for a few steps, but not evenly and not for long.
+    root = np.sqrt(len(share))
+    steady = usual * root >= 15 * np.median(np.abs(share - usual))
+    return bool(low >= 0.45 or (steady and low >= max(STRAGGLER_SHARE_HOST, 0.55 / root)))
 
 
 def _path(job: Job, delays: list[Delay]) -> list[dict[str, object]]:

@@ -12,8 +12,7 @@ import numpy as np
 from railcheck.checks.traces.model import Gap, NotATraceError, RankTrace
 from railcheck.checks.traces.readers.chrome import refuse_damage, refuse_long_record
 from railcheck.checks.traces.readers.dftracer_process import Labels, Line, Process, arguments
-from railcheck.checks.traces.readers.pytorch_calls import whole
-from railcheck.checks.traces.readers.pytorch_events import MAX_TIME_US
+from railcheck.checks.traces.readers.fields import MAX_TIME_US, whole
 from railcheck.inventory.errors import InputError
 
 MAX_PROCESSES = 2**16

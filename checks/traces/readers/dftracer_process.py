@@ -24,8 +24,7 @@ from railcheck.checks.traces.model import (
     table,
 )
 from railcheck.checks.traces.operations import OTHER, operation
-from railcheck.checks.traces.readers.pytorch import STEP_NAME
-from railcheck.checks.traces.readers.pytorch_calls import whole
+from railcheck.checks.traces.readers.fields import STEP_NAME, whole
 from railcheck.checks.traces.spans import Floats, Ints, Spans, innermost
 from railcheck.checks.traces.wording import shortened
 from railcheck.inventory.errors import InputError
@@ -121,6 +120,7 @@ class Process:
         self.categories: dict[str, Total] = {}
         self._origin_us = self._start_us = self._end_us = 0.0
         self._activity: dict[Kind, list[Spans]] = {kind: [] for kind in Kind}
+        self._span_counts: Counter[Kind] = Counter()
         self._work_us: Counter[str] = Counter()
         self._work = np.empty(0, WORK)
         self._steps: list[Spans] = []
@@ -141,6 +141,7 @@ class Process:
         for kind in Kind:
             if (chosen := role == Role[kind.name]).any():
                 self._activity[kind].append(Spans.of(start[chosen], end[chosen]))
+                self._span_counts[kind] += len(self._activity[kind][-1])
         if (chosen := role == Role.STEP).any():
             self._steps.append(Spans(start[chosen], end[chosen]))
 
@@ -170,10 +171,11 @@ class Process:
 
     def compact(self, max_spans: int) -> None:
         for kind, parts in self._activity.items():
-            if sum(map(len, parts)) > max_spans:
+            if self._span_counts[kind] > max_spans:
                 merged = Spans.union(parts)
                 self._packed |= len(merged) > max_spans // 2
                 self._activity[kind] = [merged.packed(max_spans // 2)]
+                self._span_counts[kind] = len(self._activity[kind][0])
 
     def finish(self, path: str, pid: int) -> RankTrace:
         ends = np.sort(np.concatenate([[], *(steps.end for steps in self._steps)]))

@@ -1,17 +1,16 @@
 """PyTorch profiler traces. With GPU activity the GPU's time is measured, otherwise the host's."""
 
-import re
 from typing import Any
 
 import numpy as np
 
 from railcheck.checks.traces.model import STEP, WORK, Gap, Kind, RankTrace, Table, longest, step_of, table
 from railcheck.checks.traces.readers.chrome import EventStream
-from railcheck.checks.traces.readers.pytorch_calls import read_calls, whole
-from railcheck.checks.traces.readers.pytorch_events import GPU_ROLES, MAX_TIME_US, Events, Role, collect
+from railcheck.checks.traces.readers.fields import MAX_TIME_US, STEP_NAME, whole
+from railcheck.checks.traces.readers.pytorch_calls import read_calls
+from railcheck.checks.traces.readers.pytorch_events import GPU_ROLES, Events, Role, collect
 from railcheck.checks.traces.spans import Floats, Ints, Mask, Spans
 
-STEP_NAME = re.compile(r"\W*(train(ing)?[_ ]?)?(step|iter|iteration)[ _#]*\d*\W*$", re.I)
 # A last step this much shorter than the others is only the profiler stopping.
 STUB_STEP_SHARE = 0.1
 

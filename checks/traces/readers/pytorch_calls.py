@@ -2,8 +2,11 @@
 
 import math
 import re
+import sys
 from collections import defaultdict, deque
-from typing import Any
+from functools import lru_cache
+from itertools import chain
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,30 +14,34 @@ import numpy as np
 from railcheck.checks.traces.model import CALL, UNKNOWN, Table, table
 from railcheck.checks.traces.operations import OTHER, element_bytes, operation
 from railcheck.checks.traces.readers.chrome import Args
+from railcheck.checks.traces.readers.fields import whole
 from railcheck.checks.traces.readers.pytorch_events import Events, Role
 from railcheck.checks.traces.spans import Floats, Ints, innermost
 
 _PEER_IN_NAME = re.compile(r"\d+ ?(?:->|<-) ?(\d{1,9})$")
 
 
-def whole(value: object, limit: int = 2**31) -> int:
-    """A count or rank from a file, as a number or as text; unknown if it is anything else."""
-    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
-        value = int(value)
-    return value if type(value) is int and 0 <= value < limit else UNKNOWN
+class _Description(NamedTuple):
+    op: str
+    bytes: int
+    group: str
+    group_size: int
+    sequence: int
+    peer: int
 
 
 def read_calls(events: Events, rows: Ints, launcher: Ints) -> Table:
     """`launcher` gives, for every event, the row of the host call that launched it, or -1."""
-    askers = _askers(events, rows, launcher)
     launch = events.start[np.where(launcher[rows] >= 0, launcher[rows], rows)]
-    calls = table(CALL, start=events.start[rows], end=events.end[rows], launch=launch)
-    for call, row, sources in zip(calls, rows.tolist(), askers, strict=True):
-        if events.role[row] == Role.HOST_COMM and sources:
-            call["launch"] = events.start[sources[0]]
-        _describe(
-            call, [events.name(r) for r in (*sources, row)], [events.comm_args[r] for r in (row, *sources)]
-        )
+    queued = events.having(Role.HOST_COMM)[rows].tolist()
+    described = []
+    for index, (row, askers) in enumerate(zip(rows.tolist(), _askers(events, rows, launcher), strict=True)):
+        if queued[index] and askers:
+            launch[index] = events.start[askers[0]]
+        names = [events.name(source) for source in (*askers, row)]
+        described.append(_describe(names, [events.comm_args[source] for source in (row, *askers)]))
+    columns = dict(zip(_Description._fields, zip(*described, strict=True), strict=False))
+    calls = table(CALL, start=events.start[rows], end=events.end[rows], launch=launch, **columns)
     calls["region"] = _regions(events, calls["launch"])
     return calls[np.argsort(calls["launch"], kind="stable")]
 
@@ -58,30 +65,35 @@ def _askers(events: Events, rows: Ints, launcher: Ints) -> list[list[int]]:
     for row in api.tolist():
         if events.name(row).startswith("c10d::"):
             queues[operation(events.name(row))].append(row)
-    for index in np.argsort(events.start[rows], kind="stable").tolist():
-        row = rows[index]
-        queue = queues[operation(events.name(row))]
-        if events.role[row] == Role.HOST_COMM and queue and events.start[queue[0]] <= events.start[row]:
+    queued = np.flatnonzero(events.having(Role.HOST_COMM)[rows])
+    for index in queued[np.argsort(events.start[rows[queued]], kind="stable")].tolist():
+        queue = queues[operation(events.name(rows[index]))]
+        if queue and events.start[queue[0]] <= events.start[rows[index]]:
             askers[index].append(queue.popleft())
     return askers
 
 
-def _describe(call: Any, names: list[str], sources: list[Args]) -> None:
+def _describe(names: list[str], sources: list[Args]) -> _Description:
+    """The call's own name is the last, and its own arguments the first."""
     # The outermost name says what was meant: an all-to-all runs as SendRecv, a barrier as an all-reduce.
-    spelled = [operation(text) for text in (*names[:-1], *(str(a.collective) for a in sources), names[-1])]
-    op = call["op"] = next((op for op in spelled if op != OTHER), OTHER)
-    sizes = [*map(_declared_bytes, sources), *map(_shape_bytes, sources)]
-    call["bytes"] = 0 if op == "barrier" else next((size for size in sizes if size >= 0), UNKNOWN)
+    spelled = map(operation, (*names[:-1], *(str(args.collective) for args in sources), names[-1]))
+    op = next((op for op in spelled if op != OTHER), OTHER)
+    sizes = chain(map(_declared_bytes, sources), map(_shape_bytes, sources))
+    size = 0 if op == "barrier" else next((size for size in sizes if size >= 0), UNKNOWN)
     grouped = next((args for args in sources if args.group is not None), sources[0])
-    members = _listed(grouped.group_ranks)
-    if grouped.group is not None:
-        # Older releases give disjoint groups the same name.
-        call["group"] = f"{grouped.group}@{members[0]}" if members else str(grouped.group)
-    call["group_size"] = whole(grouped.group_size)
-    call["sequence"] = whole(grouped.sequence, 2**62)
-    if op in ("send", "recv"):
-        peer = _peer(op, names, sources)
-        call["peer"] = whole(members[peer]) if 0 <= peer < len(members) else peer
+    members = _members(str(grouped.group_ranks))
+    group = "" if grouped.group is None else str(grouped.group)
+    if group and members:
+        group = sys.intern(f"{group}@{members[0]}")  # Disjoint groups can have the same name.
+    peer = _peer(op, names, sources) if op in ("send", "recv") else UNKNOWN
+    if 0 <= peer < len(members):
+        peer = members[peer]
+    return _Description(op, size, group, whole(grouped.group_size), whole(grouped.sequence, 2**62), peer)
+
+
+@lru_cache(maxsize=256)
+def _members(ranks: str) -> list[int]:
+    return [whole(rank) for rank in _listed(ranks)]
 
 
 def _declared_bytes(args: Args) -> int:

@@ -14,11 +14,9 @@ from numpy.typing import NDArray
 
 from railcheck.checks.traces.model import ALLOCATION, NotATraceError, Table, Total, table
 from railcheck.checks.traces.readers.chrome import Args, Event, EventStream
+from railcheck.checks.traces.readers.fields import MAX_TIME_US, whole
 from railcheck.checks.traces.spans import Floats, Ints, Mask, Spans
 from railcheck.checks.traces.wording import shortened
-
-# Past this, a time is damage: it is centuries in µs, and sums would overflow.
-MAX_TIME_US = 2.0**56
 
 _Key = TypeVar("_Key")
 
@@ -143,8 +141,8 @@ class _Collector:
         for row in np.flatnonzero(np.isin(role, _COMM_ROLES)).tolist():
             self.comm_args[self.rows + row] = _detached(events[row].args or Args())
         if self.device is None and len(kernels := np.flatnonzero(role == Role.KERNEL)):
-            device = (events[kernels[0]].args or Args()).device
-            self.device = device if isinstance(device, int) else None
+            device = whole((events[kernels[0]].args or Args()).device)
+            self.device = device if device >= 0 else None
         self.batches.append(
             (
                 np.array([event.ts for event in events], np.float64),

@@ -204,3 +204,9 @@ def test_a_weak_boundary(explain):
         "Rank placement",
         "measured",
     )
+
+
+def test_a_stage_whose_trace_ends_early_is_not_taken_for_busy(explain):
+    job = pipeline(transfer_us=(400,) * 3)
+    job.events[2] = [event for event in job.events[2] if event["ts"] < job.now[2] / 4]
+    assert "pipeline-imbalance" not in kinds(explain(job))

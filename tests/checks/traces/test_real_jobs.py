@@ -49,14 +49,14 @@ def test_gloo_jobs_are_diagnosed(explain, tmp_path):
         ("control", 0, (62119, 234760, 86525, 47.03)),
         ("changed", 0, (46910, 429216, 152245, 68.80)),
         ("nccl-metadata", 0, (336420, 76936, 22232, 14.76)),
-        ("nanoseconds", 0, (6445, 374756, 3433, None)),
-        ("amd", 0, (8763, 111, 38, None)),
+        ("nanoseconds", 0, (6453, 374738, 3444, None)),
+        ("amd", 0, (8763, 110.9, 38.16, None)),
     ],
 )
 def test_gpu_traces_agree_with_holistic_trace_analysis(explain, folder, lane, expected):
     rank = explain(corpus(f"hta/{folder}"))["ranks"][lane]
     found = (rank["idle_us"], rank["compute_us"], rank["non_compute_us"], rank["overlap_pct"])
-    assert found == tuple(value and pytest.approx(value, rel=0.005) for value in expected)
+    assert found == tuple(value and pytest.approx(value, rel=0.001) for value in expected)
     assert sum(rank["parts_us"].values()) == pytest.approx(rank["wall_us"])
 
 
