@@ -113,7 +113,7 @@ class _Fields:
     """`key : value` lines. The first of each key stands."""
 
     def __init__(self, rows: re.Pattern[str], text: str) -> None:
-        found = rows.findall(text)[::-1]
+        found: list[tuple[str, str, str]] = rows.findall(text)[::-1]
         self._lines = {key: line for line, key, _ in found}
         self._values = {key: value.strip() for _, key, value in found if not value.startswith("N/A")}
 
