@@ -151,7 +151,7 @@ def fabric(cabling: Cabling, owners: Owners) -> Fabric:
     for cable in cables:
         for here, there in ((cable.near, cable.far), (cable.far, cable.near)):
             if here.guid not in switches:
-                description, lid = cabling.adapters[here.guid]
+                description, lid = cabling.adapters[here.guid].description, cabling.adapters[here.guid].lid
                 owner = owners.of(here.guid, description)
                 leaf = switches.get(there.guid)
                 adapters[here.guid] = Adapter(here.guid, here.port, lid, description, *owner, cable, leaf)

@@ -1,14 +1,18 @@
 """The devices and cables of a subnet, from `ibnetdiscover` or `iblinkinfo`."""
 
 import re
+import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from railcheck.checks.facts.fabric.link_lines import IBLINKINFO, LinkLine, is_iblinkinfo, link_lines
-from railcheck.checks.facts.fabric.query import subnet_query
+from railcheck.checks.facts.fabric.query import quoted, subnet_query
 from railcheck.checks.facts.fabric.speeds import rate_gbps
 from railcheck.checks.model.fact import Unseen, reads
+from railcheck.checks.model.result import Evidence
 from railcheck.checks.model.snapshot import Record
 
 IBNETDISCOVER = subnet_query("ibnetdiscover", "ibnetdiscover", timeout_s=300)
@@ -30,14 +34,14 @@ class End(NamedTuple):
     port: int
 
 
-class Cable(NamedTuple):
+class Cable(Struct, frozen=True, gc=False):
     near: End
     """A switch, unless two adapters are cabled back to back."""
     far: End
     width: int
     speed: str
     """Of a lane, such as NDR."""
-    line: str
+    line: Evidence
 
     @property
     def rate_gbps(self) -> float:
@@ -52,7 +56,7 @@ class Cable(NamedTuple):
         return self.far if self.near.guid == guid else self.near
 
 
-class Device(NamedTuple):
+class Device(Struct, frozen=True, gc=False):
     description: str
     lid: int
 
@@ -66,7 +70,7 @@ class Cabling:
     unanswered: list[str] = field(default_factory=list)
     """The tool's complaints of devices that did not answer the sweep."""
 
-    def add(self, one: End, two: End, width: int, speed: str, line: str) -> None:
+    def add(self, one: End, two: End, width: int, speed: str, line: Evidence) -> None:
         near, far = (one, two) if one.guid in self.switches else (two, one)
         self.cables.append(Cable(near, far, width, speed, line))
 
@@ -76,7 +80,7 @@ def ibnetdiscover(record: Record) -> Cabling:
     found = Cabling(unanswered=_UNANSWERED.findall(record.stderr))
     seen_once: set[End] = set()
     guid = 0
-    for raw in record.stdout.split("\n"):
+    for number, raw in enumerate(record.stdout.split("\n"), 1):
         line = raw.strip()
         if match := _CABLE.match(line):
             port, port_guid, kind, peer, peer_port, peer_guid, description, lid, width, speed = match.groups()
@@ -88,7 +92,7 @@ def ibnetdiscover(record: Record) -> Cabling:
                 seen_once.remove(here)
             else:
                 seen_once.add(there)
-                found.add(here, there, int(width), speed, line)
+                found.add(here, there, int(width), sys.intern(speed), quoted(record, number, line))
         elif match := _NODE.match(line):
             guid = int(match[2], 16)
             if match[1] == "Switch":
@@ -100,8 +104,8 @@ def ibnetdiscover(record: Record) -> Cabling:
 
 
 @reads(IBLINKINFO, recognise=is_iblinkinfo)
-def iblinkinfo(text: str) -> Cabling:
-    lines = list({(each.guid, each.port): each for each in link_lines(text)}.values())
+def iblinkinfo(record: Record) -> Cabling:
+    lines = list({(each.guid, each.port): each for each in link_lines(record)}.values())
     found = Cabling()
     ports = Counter(each.guid for each in lines)
     for each in lines:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from railcheck.checks.facts.fabric.cabling import End
-from railcheck.checks.facts.fabric.query import subnet_query
+from railcheck.checks.facts.fabric.query import quoted, subnet_query
 from railcheck.checks.model.fact import Unseen, reads
+from railcheck.checks.model.result import Evidence
 from railcheck.checks.model.snapshot import Record
 from railcheck.checks.model.usable import complaint
 
@@ -65,7 +66,7 @@ class PortCounts(NamedTuple):
     counts: dict[str, int]
     """Only those above zero."""
     saturated: tuple[str, ...]
-    line: str
+    line: Evidence
 
 
 @dataclass
@@ -88,11 +89,13 @@ def ibqueryerrors(record: Record) -> FabricCounters:
         raise Unseen("ibqueryerrors --counters prints no error counters")
     found = FabricCounters(failed_on=_FAILED_ON.findall(record.stderr or record.stdout))
     description, on_switch = "", False
-    for raw in record.stdout.split("\n"):
+    for number, raw in enumerate(record.stdout.split("\n"), 1):
         line = raw.strip()
         if port := _PORT.match(line):
             end = End(int(port[1], 16), int(port[2]))
-            found.ports[end] = _port_counts(description, on_switch, line)
+            found.ports[end] = PortCounts(
+                description, on_switch, *_counts(line), quoted(record, number, line)
+            )
         elif header := _HEADER.match(line):
             description, on_switch = header[2], bool(header[1])
     checked, suppressed = _CHECKED.search(record.stdout), _SUPPRESSED.search(record.stdout)
@@ -108,7 +111,7 @@ def ibqueryerrors(record: Record) -> FabricCounters:
     return found
 
 
-def _port_counts(description: str, on_switch: bool, line: str) -> PortCounts:
+def _counts(line: str) -> tuple[dict[str, int], tuple[str, ...]]:
     counts, saturated = {}, []
     for printed, digits, ending in _COUNT.findall(line):
         if name := _NAMES.get(printed):
@@ -116,4 +119,4 @@ def _port_counts(description: str, on_switch: bool, line: str) -> PortCounts:
             # An extended error counter is followed by its value in brief; a data counter always is.
             if count == CEILINGS[name] and (ending == "]" or name == SENT_WORDS):
                 saturated.append(name)
-    return PortCounts(description, on_switch, counts, tuple(saturated), line)
+    return counts, tuple(saturated)

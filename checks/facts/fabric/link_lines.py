@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from railcheck.checks.facts.fabric.query import saved_only, subnet_query
+from railcheck.checks.facts.fabric.query import quoted, saved_only, subnet_query
 from railcheck.checks.facts.fabric.speeds import UNKNOWN_SPEED, speed_named
 from railcheck.checks.model.fact import Unseen, reads
+from railcheck.checks.model.result import Evidence
+from railcheck.checks.model.snapshot import Record
 
 IBLINKINFO = saved_only("iblinkinfo", "iblinkinfo")
 # ibnetdiscover already gives the links that are well, so only the others leave the node.
@@ -30,7 +32,6 @@ _THERE = re.compile(rf'\s*(?:{_GUID}\s+)?(?:(\d+)\s+(\d+))?\[[ \d]*\] "(.*)" \((
 _COULD_BE = re.compile(r"Could be (?:(\d+)X|([\d.]+) Gbps)")
 _TOTAL = re.compile(r"^## (\d+) ports$", re.MULTILINE)
 _RECOGNISE = re.compile(r"^(?![ \t]*Link info:)[^\n\[]{0,200}\d\[[ \d]{2}\] {1,2}==\(", re.MULTILINE)
-MAX_LINE_CHARS = 500
 
 
 class Peer(NamedTuple):
@@ -56,7 +57,7 @@ class LinkLine(NamedTuple):
     best_speed: str
     """With `best_width`, the most that both ends support."""
     peer: Peer | None
-    line: str
+    line: Evidence
 
     @property
     def is_degraded(self) -> bool:
@@ -74,24 +75,24 @@ def is_iblinkinfo(text: str) -> bool:
     return "==(" in text and bool(_RECOGNISE.search(text))
 
 
-def link_lines(text: str) -> Iterator[LinkLine]:
+def link_lines(record: Record) -> Iterator[LinkLine]:
     switch, description = 0, ""
-    for raw in text.split("\n"):
+    for number, raw in enumerate(record.stdout.split("\n"), 1):
         line = raw.strip()
-        if len(line) > MAX_LINE_CHARS or line.startswith("Link info:"):
+        if line.startswith("Link info:"):
             continue
         if "==(" in line:
-            yield _link_line(line, switch, description)
+            yield _link_line(quoted(record, number, line), switch, description)
         elif header := _HEADER.match(line):
             switch, description = int(header[1] or "0", 16), header[2].strip()
 
 
-def _link_line(line: str, switch: int, description: str) -> LinkLine:
-    left, _, rest = line.partition("==(")
+def _link_line(line: Evidence, switch: int, description: str) -> LinkLine:
+    left, _, rest = line.text.partition("==(")
     middle, _, right = rest.partition("==>")
     here, state, there = _HERE.match(left), _STATE.search(middle), _THERE.match(right)
     if not (here and state and there):
-        raise Unseen(f"a line of iblinkinfo is cut short or unrecognised: {line[:80]}")
+        raise Unseen(f"a line of iblinkinfo is cut short or unrecognised: {line.text[:80]}")
     if not here[1] and not switch:
         raise Unseen("the output of iblinkinfo lacks the headings that name the switches: use --line")
     width = best_width = int(state[1] or 0)
@@ -130,15 +131,15 @@ def _notable(lines: list[LinkLine]) -> dict[tuple[int, int], LinkLine]:
 
 
 @reads(LINK_STATES)
-def link_states(text: str) -> LinkStates:
-    total = _TOTAL.search(text)
+def link_states(record: Record) -> LinkStates:
+    total = _TOTAL.search(record.stdout)
     if not total or not int(total[1]):
         raise Unseen("the output of iblinkinfo is cut short or lists no port")
-    return LinkStates(int(total[1]), _notable(list(link_lines(text))))
+    return LinkStates(int(total[1]), _notable(list(link_lines(record))))
 
 
 @reads(IBLINKINFO, recognise=is_iblinkinfo)
-def saved_link_states(text: str) -> LinkStates:
-    if not (lines := list(link_lines(text))):
+def saved_link_states(record: Record) -> LinkStates:
+    if not (lines := list(link_lines(record))):
         raise Unseen("iblinkinfo lists no port")
     return LinkStates(len(lines), _notable(lines))

@@ -1,7 +1,10 @@
 """What the commands that query a subnet have in common."""
 
 from railcheck.checks.model.command import Command, Root
-from railcheck.checks.model.snapshot import Scope
+from railcheck.checks.model.result import Evidence
+from railcheck.checks.model.snapshot import Record, Scope
+
+MAX_QUOTED_CHARS = 400
 
 
 def subnet_query(
@@ -29,6 +32,11 @@ def subnet_query(
         lane="fabric",  # Management packets have no flow control: sweeps side by side lose them.
         sampled=sampled,
     )
+
+
+def quoted(record: Record, number: int, line: str) -> Evidence:
+    """A line with its place. Searching a whole sweep for each finding's lines would take quadratic time."""
+    return Evidence(line[:MAX_QUOTED_CHARS], record.origin or record.command, number)
 
 
 def saved_only(name: str, *argv: str) -> Command:

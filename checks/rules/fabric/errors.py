@@ -5,6 +5,7 @@ from railcheck.checks.facts.fabric.cabling import End
 from railcheck.checks.facts.fabric.counters import FabricCounters
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, unknown
 from railcheck.checks.model.fact import Samples
+from railcheck.checks.model.result import Evidence
 from railcheck.checks.rules.fabric.places import Place, Places, Side
 from railcheck.checks.rules.rates import CONVINCING_EVENTS, Growth, duration, growths, window_s
 from railcheck.checks.topology.fabric_names import is_aggregation_node
@@ -33,7 +34,7 @@ class Symptom:
     fails: bool
     is_live: bool
     """It grew too fast between the two readings of this run."""
-    line: str
+    line: Evidence
 
 
 @check(

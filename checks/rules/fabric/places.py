@@ -7,7 +7,7 @@ from typing import Any
 from railcheck.checks.facts.fabric.cabling import Cable, End
 from railcheck.checks.model.check import FAIL, WARN, Finding
 from railcheck.checks.model.fact import Unseen, derives
-from railcheck.checks.model.result import Status
+from railcheck.checks.model.result import Evidence, Status
 from railcheck.checks.topology.fabric import Fabric, guid_text
 from railcheck.checks.topology.fabric_names import Owners, switch_name
 from railcheck.inventory.model import Inventory
@@ -43,7 +43,7 @@ class Place:
         message: str,
         observed: Any,
         expected: Any,
-        evidence: Iterable[str],
+        evidence: Iterable[Evidence],
         status: Status = FAIL,
         drain: bool = False,
         fix: str | None = None,
