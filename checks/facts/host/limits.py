@@ -33,7 +33,7 @@ done
 ULIMIT = Command("ulimit", ("ulimit", "-a"), collected=False)
 
 _ULIMIT = re.compile(
-    r"^[ \t]{0,8}max locked memory {1,20}\(kbytes, -l\) (unlimited|\d{1,20})\n", re.MULTILINE
+    r"^[ \t]{0,8}max locked memory {1,20}\(kbytes, -l\) (unlimited|\d{1,20})\s", re.MULTILINE
 )
 _PROC = re.compile(r"Max locked memory {1,20}(unlimited|\d{1,20}) {1,30}\w{1,20} {1,30}bytes")
 

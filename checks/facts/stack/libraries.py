@@ -78,7 +78,7 @@ def _collected(record: Record) -> Program:
 
 @reads(SAVED_LDD, recognise=_LIBRARY.search)
 def saved_programs(text: str) -> Programs:
-    named = re.search(r"[$#] ldd (\S{1,200})$", text, re.MULTILINE)
+    named = re.search(r"[$#] ldd (\S{1,200})[ \t]*$", text, re.MULTILINE)
     program = _program(named[1] if named else "the program", text)
     if not program.libraries:
         raise Unseen("no library was recognised")

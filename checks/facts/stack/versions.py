@@ -40,7 +40,7 @@ fi
 OMPI_INFO = Command("ompi-info", ("ompi_info",), collected=False)
 
 _VERSION = re.compile(r"\d{1,4}(?:\.\d{1,4}){1,3}")
-_MPI_VERSION = re.compile(r"^(?: {0,40}Open MPI: |ompi:version:full:)(\d[\w.]{1,30})$", re.MULTILINE)
+_MPI_VERSION = re.compile(r"^(?: {0,40}Open MPI: |ompi:version:full:)(\d[\w.]{1,30})(?!\S)", re.MULTILINE)
 _MPI_CUDA = re.compile(r"mpi_built_with_cuda_support(?::value:|\" \(current value: \")(true|false)")
 _MPI_RDMA = re.compile(r"(?:mca:|MCA )(?:pml: ?ucx|btl: ?openib|btl: ?uct|mtl: ?ofi|mtl: ?psm2)\b")
 

@@ -117,5 +117,5 @@ def test_a_container_runtime_fails_only_under_kubernetes():
 
 
 def test_saved_ulimit():
-    results = judge_saved("max locked memory           (kbytes, -l) 64\n")
+    results = judge_saved("max locked memory           (kbytes, -l) 64  \n")
     assert brief(said(results, "host.memlock")) == [("fail", "login")]
