@@ -29,7 +29,7 @@ tail -c 4000000 {LOG} 2>/dev/null | grep -a 'detected NVSwitch' | tail -n 50 | c
 )
 SAVED_LOG = Command("fabric-manager-log", ("cat", LOG), collected=False)
 
-_STAMP = r"\[(\w{3} \d\d \d{4} \d\d:\d\d:\d\d)\]"
+_STAMP = r"[ \t]{0,16}\[(\w{3} \d\d \d{4} \d\d:\d\d:\d\d)\]"
 _LOG_LINE = re.compile(rf"^{_STAMP} \[[A-Z]{{4,8}}\] \[tid \d{{1,10}}\] ", re.MULTILINE)
 _SWITCH_ERROR = re.compile(
     rf"^{_STAMP} [^\n]{{0,40}}detected NVSwitch (non-)?fatal error (\d{{1,6}}) "

@@ -47,10 +47,10 @@ END {{ print "{END} counters=" counters + 0 }}'""",
     sampled=True,
 )
 
-_HEADING = re.compile(r"^(GPU (\d{1,3}): ([^\n]{1,200}))\n", re.MULTILINE)
-_LINK = r"[ \t]{1,16}(Link (\d{1,2}): (?:(\d{1,4}(?:\.\d{1,6})?) GB/s|<inactive>))"
+_HEADING = re.compile(r"^[ \t]{0,16}(GPU (\d{1,3}): ([^\n]{1,200}))\n", re.MULTILINE)
+_LINK = r"[ \t]{0,32}(Link (\d{1,2}): (?:(\d{1,4}(?:\.\d{1,6})?) GB/s|<inactive>))"
 _LINK_LINE = re.compile(rf"^{_LINK}", re.MULTILINE)
-_COUNTER_LINE = re.compile(rf"^[ \t]{{1,16}}(Link (\d{{1,2}}): ({_COUNTERS}): (\d{{1,20}}))", re.MULTILINE)
+_COUNTER_LINE = re.compile(rf"^[ \t]{{0,32}}(Link (\d{{1,2}}): ({_COUNTERS}): (\d{{1,20}}))", re.MULTILINE)
 _TRAILER = re.compile(rf"^{END} counters=(\d{{1,9}})\n", re.MULTILINE)
 
 State = Literal["listed", "inactive", "absent", "mig", "unread"]
@@ -59,7 +59,10 @@ _NOTICES: dict[str, State] = {
     "does not have or support nvlink": "absent",
     "not supported for devices in mig mode": "mig",
 }
-_STATUS = rf"^GPU \d{{1,3}}: [^\n]{{1,200}}\n(?:{_LINK}|[^\n]{{0,80}}(?i:{'|'.join(_NOTICES)}))"
+_STATUS = (
+    rf"^[ \t]{{0,16}}GPU \d{{1,3}}: [^\n]{{1,200}}\n{{1,3}}"
+    rf"(?:{_LINK}|[^\n]{{0,80}}(?i:{'|'.join(_NOTICES)}))"
+)
 
 
 class Links(NamedTuple):

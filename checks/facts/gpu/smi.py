@@ -51,14 +51,15 @@ _CHUNK_START = re.compile(
     r"\n    (?=[A-Z])(?=Serial|VBIOS|PCI|Performance|Clocks Event Reasons C|FB M|Utili|E[Cc][Cc] M|Temp|"
     r"GPU Power|Power R|Clocks\n|Processes)"
 )
+_MARGIN = re.compile(rf"\n([ \t]{{0,16}})GPU {ADDRESS}[ \t]*\n")
 _END_OF_GPU = re.compile(r"\n[^ \n]")
 _PREAMBLE = re.compile(
     r"^((?:Driver|KMD|CUDA|CUDA UMD) Version|Attached GPUs) +: (\d[\d.]{0,20})", re.MULTILINE
 )
 _LOST = rf"Unable to determine the device handle for (?i:GPU) ?(?:(\d{{1,3}}): )?({ADDRESS}): (.*)"
 _REFUSAL = r"Failed to initialize NVML: .*|NVIDIA-SMI has failed because .*|No devices were found"
-_LOST_LINE, _REFUSAL_LINE = re.compile(_LOST), re.compile(rf"^(?:{_REFUSAL})", re.MULTILINE)
-_COMPLAINT = re.compile(rf"^(?:{_LOST}|{_REFUSAL})", re.MULTILINE)
+_LOST_LINE, _REFUSAL_LINE = re.compile(_LOST), re.compile(rf"^[ \t]{{0,16}}({_REFUSAL})", re.MULTILINE)
+_COMPLAINT = re.compile(rf"^[ \t]{{0,16}}(?:{_LOST}|{_REFUSAL})", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -114,18 +115,26 @@ def _complaints_in(text: str) -> Complaints:
         each[2]: LostGpu(int(each[1]) if each[1] else None, pci_address(each[2]), each[0])
         for each in _LOST_LINE.finditer(text)
     }
-    refusal = None if "\nAttached GPUs" in text and "\nGPU " in text else _REFUSAL_LINE.search(text)
-    return Complaints(tuple(lost.values()), refusal[0] if refusal else "")
+    refusal = None if _is_query(text) else _REFUSAL_LINE.search(text)
+    return Complaints(tuple(lost.values()), refusal[1] if refusal else "")
 
 
 def _is_query(text: str) -> bool:
-    return "Attached GPUs " in text and _HEADING.search(text) is not None
+    return "Attached GPUs" in text and _MARGIN.search(text) is not None
+
+
+def _as_printed(pasted: str) -> str:
+    """Undoes the margin and the tabs that a ticket or an editor adds."""
+    text = pasted.expandtabs(4)
+    margin = _MARGIN.search(text)
+    return text.replace(f"\n{margin[1]}", "\n").lstrip(" ") if margin and margin[1] else text
 
 
 @reads(SMI, recognise=_is_query)
 def from_text(record: Record) -> Gpus:
     lost = complaints(record).lost
-    gpus = _parse_text(record.stdout, frozenset(each.index for each in lost))
+    text = _as_printed(record.stdout) if record.origin else record.stdout
+    gpus = _parse_text(text, frozenset(each.index for each in lost))
     if gpus is None:
         raise Unseen(f"nvidia-smi -q described no GPU{complaint(record)}")
     # Saved output may be an excerpt, but what we collect is whole unless it was cut.

@@ -78,7 +78,7 @@ def _is_matrix(text: str) -> bool:
 
 @reads(TOPO, recognise=_is_matrix)
 def topology(record: Record) -> GpuTopology:
-    return _topology(record.stdout, bool(record.origin))
+    return _topology(f"{record.stdout}\n" if record.origin else record.stdout, bool(record.origin))
 
 
 @lru_cache(maxsize=32)

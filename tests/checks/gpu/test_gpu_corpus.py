@@ -1,6 +1,7 @@
 """Real output that others published gives the values that its README lists."""
 
 import subprocess
+import textwrap
 
 import pytest
 from msgspec.structs import replace
@@ -161,3 +162,24 @@ def test_pdsh_output_compares_the_nodes():
     captures = recognise([SavedFile("all.txt", text, None, "all")], builtin()).captures
     results = Judge(MemorySnapshot(manifest, captures)).all()
     assert [each.status for each in said(results, "gpu.count")] == ["pass", "fail", "pass"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gpud/smi-a10-remap-pending.txt",
+        "stelline/esc8000a/topo.txt",
+        "gpud/nvlink-a100.txt",
+        "gpud/fabricmanager.txt",
+    ],
+)
+def test_pasted_output_reads_like_the_original(name):
+    def heard(text):
+        return [
+            (x.check, x.status, x.message) for x in judge_saved(text).results if x.check.startswith("gpu.")
+        ]
+
+    text = read(name)
+    margin, tabs, gaps = textwrap.indent(text, "    "), text.replace("    ", "\t"), text.replace("\n", "\n\n")
+    for pasted in (margin, tabs, gaps, text.rstrip()):
+        assert heard(pasted) == heard(text)
