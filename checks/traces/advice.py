@@ -49,10 +49,10 @@ def _communication(job: Job) -> Advice:
     waiting_us = sum((spans & job.waiting[lane]).total_us for lane, spans in enumerate(job.exposed))
     if 100 * share < NEGLIGIBLE_PCT:
         message = "Exposed communication is under 1% of wall time: do not bother tuning it."
-    elif not job.matched.any():
-        message = "See the proposals. With the other ranks' traces, waiting could be told from transferring."
     elif waiting_us > exposed_us / 2:
         message = "Most of it is waiting for other ranks: even out the work before tuning the network."
+    elif len(job.traces) < job.world_size or job.matched.mean() < 0.9:
+        message = "See the proposals. Partners are missing from the traces, so some of it may be waiting."
     else:
         message = "Most of it is transfer: see the proposals."
     return Advice("communication", round(100 * share, 2), message)

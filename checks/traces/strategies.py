@@ -65,7 +65,7 @@ NETWORK = Strategy(
     "Network tuning",
     "Spread traffic over more paths (NCCL_IB_QPS_PER_CONNECTION), and have routing and congestion "
     "checked with `railcheck audit`.",
-    ("https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/env.html",),
+    ("https://docs.nvidia.com/deeplearning/nccl/archives/nccl_2162/user-guide/docs/env.html",),
     needs_admin=True,
 )
 COLLECTIVE_IO = Strategy(

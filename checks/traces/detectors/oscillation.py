@@ -46,7 +46,7 @@ def rhythms(job: Job) -> Iterator[Finding]:
     pauses = {
         rank: found for lane, rank in enumerate(job.ranks) if (found := _pause(job, lane, period, swing_us))
     }
-    loops = {rank: found for lane, rank in enumerate(job.ranks) if (found := _loop(job, lane, swing_us))}
+    loops = {rank: loop for lane, rank in enumerate(job.ranks) if (loop := _loop(job, lane, swing_us))}
     if 2 * len(loops) >= len(job.ranks) and not any(pause.occasional for pause in pauses.values()):
         forth, back = np.median(list(loops.values()), axis=0).round(2).tolist()
         message = (

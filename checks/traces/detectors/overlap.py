@@ -33,7 +33,7 @@ def exposed_communication(job: Job) -> Iterator[Finding]:
     if hidden_pct >= 50:
         return
     sites = regions(job, moving)
-    message = f"Compute hides only {hidden_pct:.0f}% of the transfers. Most is exposed in {sites[0].region}."
+    message = f"Compute hides only {hidden_pct:.0f}% of the transfers. Those in {sites[0].region} cost most."
     if not job.matched[moving].all():
         message += " Calls with no partner on record count whole, waiting included."
     yield job.finding(

@@ -97,3 +97,9 @@ def test_the_audit_shows_a_boundary_on_a_weak_link(explain, audit):
         [1, 2],
         "b",
     )
+
+
+def test_time_is_not_called_transfer_while_a_rank_is_missing(explain, tmp_path):
+    folder = data_parallel(late_us=4000).write(tmp_path / "job")
+    (folder / "rank2.json").unlink()
+    assert "may be waiting" in explain(folder)["advice"][1]["message"]
