@@ -39,9 +39,9 @@ def topology(fabric: Fabric, places: Places, want: Promised) -> Iterator[Finding
             yield place.finding(
                 message, "within a level", "between levels", [cable.line], WARN, fix=STRAY_FIX
             )
-    if lines := fabric.unanswered:
-        message = f"{len(lines)} queries of the sweep got no answer, so devices may be missing from it"
-        yield Finding(message, "sweep", len(lines), 0, lines, WARN, fix=SILENT_FIX)
+    if silent := fabric.unanswered:
+        message = f"{len(silent)} queries of the sweep got no answer, so devices may be missing from it"
+        yield Finding(message, "sweep", len(silent), 0, silent, WARN, fix=SILENT_FIX)
     ratio = fabric.oversubscription
     yield passed(
         f"{fabric.kind} of {len(fabric.switches)} switches ({len(fabric.leaves)} leaves) and "

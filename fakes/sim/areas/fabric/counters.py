@@ -1,8 +1,11 @@
 """What ibqueryerrors prints of the simulated tree, as the collector trims it."""
 
+from collections.abc import Iterator
+
 from railcheck.checks.facts.fabric.counters import SENT_WORDS, WAIT
 from railcheck.fakes.sim.areas.fabric.sweep import Peers
 from railcheck.fakes.sim.areas.fabric.tree import Switch, Tree
+from railcheck.fakes.sim.areas.rdma.counters import PortErrors
 from railcheck.fakes.sim.cluster import Cluster
 from railcheck.fakes.sim.declare import Output
 
@@ -11,6 +14,13 @@ AGE_S = 20 * 86400
 FAULT_AGE_S = 600
 WORDS_PER_S = 2e9
 WAITING_ONE_IN, SCARRED_ONE_IN = 16, 97
+SYSFS_NAMES = {
+    "symbol_error": "SymbolErrorCounter",
+    "link_error_recovery": "LinkErrorRecoveryCounter",
+    "link_downed": "LinkDownedCounter",
+    "port_rcv_errors": "PortRcvErrors",
+    "port_xmit_discards": "PortXmitDiscards",
+}
 
 
 class Growing(dict[tuple[Switch, int], dict[str, float]]):
@@ -35,12 +45,25 @@ def ibqueryerrors(tree: Tree, peers: Peers, at: float) -> Output:
         if own:
             lines += [f'Errors for {switch.guid:#x} "{tree.description(switch)}"', *own]
             listed, bad_nodes = listed + len(own), bad_nodes + 1
+    for heading_and_port in _host_ports(tree, at):
+        lines.append(heading_and_port)
+        listed, bad_nodes = listed + 1, bad_nodes + 1
     summary = (
         f"\n## Summary: {nodes} nodes checked, {bad_nodes} bad nodes found\n"
         f"##          {checked} ports checked, {listed} ports have errors beyond threshold\n"
         "## Thresholds: \n## Suppressed:\n"
     )
     return Output("\n".join([*lines, summary]), exit=min(listed, 1))
+
+
+def _host_ports(tree: Tree, at: float) -> Iterator[str]:
+    """The counters that a fault has set growing in an adapter, as its host sees them too."""
+    for machine, nic, _, _ in (each for each in tree.cabled() if each[0].faults):
+        errors = machine.state(PortErrors)
+        growing = [name for name, each in errors.counters[nic.name].items() if each.per_hour]
+        counts = {SYSFS_NAMES[x]: errors.count(nic.name, x, at) for x in growing if x in SYSFS_NAMES}
+        if any(counts.values()):
+            yield f'Errors for "{machine.name} {nic.name}"\n   GUID {nic.guid:#x} port 1:{_fields(counts)}'
 
 
 def _counts(luck: int, rates: dict[str, float], elapsed_s: float) -> str:
@@ -50,7 +73,11 @@ def _counts(luck: int, rates: dict[str, float], elapsed_s: float) -> str:
     for name, per_s in rates.items():
         counts[name] = counts.get(name, 0) + int(per_s * (FAULT_AGE_S + elapsed_s))
     counts[SENT_WORDS] = int(words)
-    return "".join(f" [{name} == {count} ({_brief(name, count)})]" for name, count in counts.items())
+    return _fields(counts)
+
+
+def _fields(counts: dict[str, int]) -> str:
+    return "".join(f" [{name} == {count} ({_brief(name, count)})]" for name, count in counts.items() if count)
 
 
 def _brief(name: str, count: int) -> str:

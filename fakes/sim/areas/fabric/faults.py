@@ -7,6 +7,7 @@ from railcheck.fakes.sim.areas.fabric.counters import WORDS_PER_S, Growing
 from railcheck.fakes.sim.areas.fabric.managers import Management, Software
 from railcheck.fakes.sim.areas.fabric.subnet import SUBNET
 from railcheck.fakes.sim.areas.fabric.tree import Switch, Tree
+from railcheck.fakes.sim.areas.rdma.counters import PortErrors
 from railcheck.fakes.sim.declare import Spot, fault
 from railcheck.fakes.sim.machine import Machine
 
@@ -31,6 +32,13 @@ def symbol_errors(machine: Machine) -> str:
     socket = machine.cluster.state(Tree).socket(machine, rail)
     machine.cluster.state(Growing)[socket] = {"SymbolErrorCounter": 9, "PortRcvErrors": 3}
     return f"mlx5_{rail}/1"
+
+
+@fault("adapter-receive-errors", "fabric.errors")
+def adapter_receive_errors(machine: Machine) -> str:
+    """The host sees these as well, so rdma.counters folds under the cable."""
+    machine.state(PortErrors).grow("mlx5_1", "port_rcv_errors", 14400, add=300)
+    return "mlx5_1/1"
 
 
 @fault("uplink-errors", "fabric.errors")
