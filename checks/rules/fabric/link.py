@@ -34,7 +34,7 @@ def link(fabric: Fabric | Unseen, states: LinkStates | Unseen, places: Places) -
 
     It warns for a switch with fewer uplinks than its peers, for links that are all alike below their
     best, for a link that is slower than its like when what its ends support is not known, and for any
-    fault on a host outside the run.
+    fault on a host outside the run. Whether a slow link drains its host is left to rdma.rate.
     """
     if isinstance(fabric, Unseen) and isinstance(states, Unseen):
         raise fabric
@@ -109,7 +109,6 @@ def _degraded(links: dict[Place, LinkLine], places: Places) -> Iterator[Finding]
             mode,
             best,
             [each.line],
-            drain=True,
         )
     if uniform:
         mode, best, _ = uniform[0]

@@ -25,6 +25,8 @@ class Side:
     is_host: bool = False
     level: int = 0
     related: tuple[str, ...] = ()
+    carries_jobs: bool = False
+    """A host's port that is not known to be for storage or management."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Place:
         if first.node is None or any(side.node is None for side in self.sides if not first.is_host):
             message, status = f"{message} (that host is not in this run)", WARN
         related = [*first.related, *(side.component for side in self.sides[1:] if not side.is_host)]
-        drain = drain and first.is_host
+        drain = drain and first.carries_jobs
         return Finding(
             message, first.component, observed, expected, evidence, status, first.node, related, fix, drain
         )
@@ -79,7 +81,8 @@ class Places:
         known = self.owners.by_guid.get(end.guid)
         related = tuple(filter(None, (device, known and known[1].address)))
         component = f"{device}/{end.port}"
-        return Side(host if audited else None, component, f"{host} {component}", True, related=related)
+        node, compute = host if audited else None, known is None or known[1].compute
+        return Side(node, component, f"{host} {component}", True, related=related, carries_jobs=compute)
 
     def of_cable(self, cable: Cable) -> Place:
         return place_of(self.side(cable.near), self.side(cable.far))

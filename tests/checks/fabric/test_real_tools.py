@@ -100,7 +100,7 @@ def test_each_bad_cable_is_one_finding_that_names_both_ends(tmp_path):
     assert findings.keys() == expected.keys()
     for key, words in expected.items():
         assert words in findings[key].message
-    assert {each.node for each in findings.values() if each.drain} == {"gpu2", "gpu4"}
+    assert {each.node for each in findings.values() if each.drain} == {"gpu4"}
 
 
 def test_a_stopped_manager_and_a_second_subnet_behind_a_broken_node(tmp_path):
