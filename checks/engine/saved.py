@@ -61,6 +61,9 @@ def recognise(files: Iterable[SavedFile], catalogue: Catalogue, folder: str = ""
             capture = captures.setdefault((command.scope, name), Capture(command.scope, name))
             capture.labels["node"] = host
             capture.records.append(Record(command.name, part.text, origin=origin))
+            if command.scope is Scope.PROBE:
+                for each in (command.hosts and command.hosts(part.text)) or [host]:
+                    captures.setdefault((Scope.NODE, each), Capture(Scope.NODE, each))
     strangers = [part for part in parts if not part.commands]
     for part in strangers:
         # Its neighbours in the file answered, so the same was asked of this host.

@@ -8,12 +8,13 @@ from railcheck.checks.model.command import Command
 from railcheck.checks.model.fact import Unseen, reads
 from railcheck.checks.model.snapshot import Scope
 
-NCCL_TESTS = Command("nccl-tests", ("all_reduce_perf",), scope=Scope.PROBE, collected=False)
 ALL_REDUCE, ALL_TO_ALL, SEND_RECV = "all_reduce_perf", "alltoall_perf", "sendrecv_perf"
 MAX_LINE_CHARS = 1000
 MAX_ERRORS = 8
 
-_RANK = re.compile(r"# +Rank +(\d{1,7}) (?:Group +\d+ )?Pid +\d+ on +(\S+) device +(\d{1,4}) \[([^\]]*)\]")
+_RANK = re.compile(
+    r"# +Rank +(\d{1,7}) (?:Group +\d+ )?Pid +\d+ on +(\S+) device +(\d{1,4}) \[([^\]]*)\](.*)"
+)
 _NAMED = re.compile(r"Collective test starting: (\w+)")
 _TYPED = re.compile(r"\b((?:all_reduce|all_gather|reduce_scatter|broadcast|reduce|alltoall|sendrecv)_perf)")
 _FAILURE = re.compile(r"Test (?:NCCL|CUDA) failure|Test timeout|Test failure|Segmentation fault")
@@ -30,6 +31,7 @@ class Rank:
     host: str
     device: int
     bus: str
+    model: str
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class _Reader:
         if _FAILURE.search(line):
             benchmark.errors += [line.strip()][: MAX_ERRORS - len(benchmark.errors)]
         elif rank := _RANK.search(line):
-            benchmark.ranks.append(Rank(int(rank[1]), rank[2], int(rank[3]), rank[4]))
+            benchmark.ranks.append(Rank(int(rank[1]), rank[2], int(rank[3]), rank[4], rank[5].strip()))
         elif words[:3] == ["#", "size", "count"] and "busbw" in words:
             self._columns = [word for word in words[words.index("busbw") - 2 :] if word != "timestamp"]
         elif words[:4] == ["#", "Out", "of", "bounds"]:
@@ -170,6 +172,14 @@ def parse_nccl_tests(text: str) -> list[Benchmark]:
         if benchmark.rows and not benchmark.collective:
             benchmark.collective = _guess_collective(benchmark)
     return reader.benchmarks
+
+
+def hosts_in(text: str) -> list[str]:
+    hosts = (host for benchmark in parse_nccl_tests(text) for host in benchmark.hosts)
+    return [host for host in dict.fromkeys(hosts) if host != "localhost"]
+
+
+NCCL_TESTS = Command("nccl-tests", (ALL_REDUCE,), scope=Scope.PROBE, collected=False, hosts=hosts_in)
 
 
 @reads(NCCL_TESTS, recognise=r"# nThread \d+ nGpus \d+ minBytes \d+")

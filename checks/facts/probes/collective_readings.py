@@ -1,0 +1,154 @@
+"""Readings from collectives: nccl-tests, and the staged all-reduce under load."""
+
+from collections.abc import Iterator
+
+from railcheck.checks.facts.probes.nccl_tests import (
+    ALL_REDUCE,
+    ALL_TO_ALL,
+    SEND_RECV,
+    Benchmark,
+    hosts_in,
+    parse_nccl_tests,
+)
+from railcheck.checks.facts.probes.plan import Probing, Target, Trial
+from railcheck.checks.facts.probes.reading import (
+    ALL_FROM_LOGIN,
+    End,
+    Reading,
+    quoted,
+    ran_well,
+    why_unfinished,
+)
+from railcheck.checks.facts.probes.staged import ALL_RAILS, parse_staged
+from railcheck.checks.facts.stack.nccl_log import parse_nccl_log
+from railcheck.checks.model.fact import Unseen
+from railcheck.checks.model.snapshot import Outcome, Record
+
+TOOLS = {"allreduce": ALL_REDUCE, "alltoall": ALL_TO_ALL, "sendrecv": SEND_RECV}
+METRICS = {ALL_REDUCE: "all-reduce", ALL_TO_ALL: "all-to-all", SEND_RECV: "send/receive"}
+RETAINED = "retained under load"
+
+
+def node_end(target: Target) -> End:
+    rails = (name for rail in range(len(target.rails)) for name in target.rail_names(rail))
+    return End(target.name, None, (*target.all_gpu_names, *rails))
+
+
+def _start(collective: str, ends: tuple[End, ...], trial: Trial | None) -> Reading:
+    metric = METRICS.get(collective) or collective.removesuffix("_perf").replace("_", "-") or "collective"
+    return Reading("p2p" if collective == SEND_RECV and len(ends) == 1 else "allreduce", metric, ends, trial)
+
+
+def of_trial(trial: Trial, record: Record, probing: Probing, source: str) -> Reading:
+    targets = [probing.target(name) for name in trial.nodes]
+    reading = _start(TOOLS[trial.kind], tuple(map(node_end, targets)), trial)
+    reading.ranks_per_node = min(len(target.gpus) for target in targets)
+    reading.peers = f"{sorted({target.peers for target in targets})} {len(targets)}"
+    rates = [sum(rail.gpu_gbps or 0 for rail in target.rails if rail.rate_gbps) for target in targets]
+    lines = [sum(rail.rate_gbps or 0 for rail in target.rails) for target in targets]
+    # Without NVLink the limit lies inside the node, and depends on its design.
+    if len(targets) > 1 and (targets[0].nvlink or reading.ranks_per_node == 1):
+        reading.due = min(max(rates), max(lines)) / 8 or None
+    benchmark = next(iter(parse_nccl_tests(record.stdout)), Benchmark())
+    _fill(reading, benchmark, record, source)
+    if reading.value is not None and len(benchmark.ranks) != reading.ranks_per_node * len(targets):
+        # Built without MPI, each process runs alone and reports NVLink's speed or none.
+        reading.value = None
+        reading.unseen = f"{len(benchmark.ranks)} ranks took part, not all: build nccl-tests with MPI=1"
+    if any(target.rails for target in targets) or len(targets) == 1:
+        _note_transport(reading, benchmark.hosts, record, source, targets[0].nvlink)
+    return reading
+
+
+def of_saved(record: Record, node: str) -> Iterator[Reading]:
+    named = bool(hosts_in(record.stdout))
+    for benchmark in parse_nccl_tests(record.stdout):
+        hosts = (benchmark.hosts if named else []) or [node]
+        reading = _start(benchmark.collective, tuple(map(End, hosts)), None)
+        reading.ranks_per_node = len(benchmark.ranks) // len(hosts)
+        _fill(reading, benchmark, record, "")
+        model = benchmark.ranks[0].model if benchmark.ranks else ""
+        unnamed = "" if benchmark.collective else record.origin
+        reading.peers = f"{model} {len(hosts)} {reading.ranks_per_node} {reading.size_bytes} {unnamed}"
+        _note_transport(reading, hosts, record, "", nvlink=False)
+        yield reading
+
+
+def _fill(reading: Reading, benchmark: Benchmark, record: Record, source: str) -> None:
+    if wrong := benchmark.wrong_lines:
+        reading.failure = f"{reading.metric} gave wrong results"
+        reading.evidence = quoted(record, source, wrong[-4:])
+    elif benchmark.errors:
+        reading.failure = f"{reading.metric} failed: {benchmark.errors[0]}"
+        reading.evidence = quoted(record, source, benchmark.errors[:4])
+        reading.note = ALL_FROM_LOGIN if "ibv_reg_mr" in record.stdout else ""
+    elif benchmark.finished and ran_well(record):
+        row = benchmark.largest
+        reading.value, reading.size_bytes = row.bus_gbyte_s, row.size_bytes
+        reading.evidence = quoted(record, source, [row.line])
+    else:
+        reading.unseen = why_unfinished(record, reading.metric)
+
+
+def _note_transport(reading: Reading, hosts: list[str], record: Record, source: str, nvlink: bool) -> None:
+    log = parse_nccl_log(record.stdout).hosts if "NCCL " in record.stdout else {}
+    chosen = {name: line for host in log.values() for name, line in host.transports.items()}
+    if reading.value is None:
+        return
+    reading.note = f"over {', '.join(sorted(chosen))}" if chosen else ""
+    if len(reading.ends) == 1:
+        detour = [line for name, line in chosen.items() if name != "P2P"]
+        if detour and nvlink:
+            reading.failure = f"NCCL went {reading.note} between GPUs that NVLink joins"
+            reading.evidence += quoted(record, source, detour)
+    elif on_sockets := [name for name, host in log.items() if host.uses_sockets or "Socket" in host.networks]:
+        reading.failure = f"NCCL fell back to TCP sockets, at {reading.value:g} GB/s"
+        lines = [
+            line for name in on_sockets[:2] for line in (log[name].no_device, *log[name].networks.values())
+        ]
+        reading.evidence += quoted(record, source, [*lines, *(x for x in chosen.values() if "Socket" in x)])
+        # Ranks are listed in the order of the nodes, whose own names may differ from ours.
+        lacking = [
+            x for x, host in zip(reading.ends, hosts, strict=False) if host in log and log[host].no_device
+        ]
+        reading.at_fault = lacking[0] if len(lacking) == 1 else None
+
+
+def coupling(trial: Trial, record: Record, probing: Probing, source: str) -> Iterator[Reading]:
+    """The loss belongs to the loaded node, which is the first."""
+    target = probing.target(trial.nodes[0])
+    whole = Reading("coupling", RETAINED, (node_end(target),), trial, target.peers)
+    try:
+        if record.outcome is not Outcome.FINISHED:
+            raise Unseen(why_unfinished(record, "the staged run"))
+        staged = parse_staged(record.stdout)
+        log = parse_nccl_log(record.stdout).hosts if "NCCL " in record.stdout else {}
+        if target.rails and any(host.uses_sockets for host in log.values()):
+            raise Unseen("NCCL fell back to TCP sockets, so the all-reduce never met the adapters' DMA")
+    except Unseen as cause:
+        said = why_unfinished(record, "it").partition(": ")[2] if "all-reduce ended" in str(cause) else ""
+        whole.unseen = f"{cause}: {said}" if said else str(cause)
+        yield whole
+        return
+    if staged.wrong:
+        whole.failure = f"the all-reduce gave {staged.wrong} wrong values under load"
+        whole.evidence = quoted(record, source, record.stdout.strip().split("\n")[-1:])
+        yield whole
+    for curve in staged.curves:
+        end, worst = node_end(target), curve.worst
+        if curve.rail != ALL_RAILS:
+            rail = int(curve.rail)
+            names = (*target.rail_names(rail), *target.gpu_names(target.rails[rail].gpu))
+            end = End(target.name, target.rails[rail].name, names)
+        mark = f'"load": "{worst.load}", "level": {worst.level_pct},'
+        lines = [line for line in record.stdout.split("\n") if mark in line and '"both"' in line]
+        yield Reading(
+            "coupling",
+            RETAINED,
+            (end,),
+            trial,
+            target.peers,
+            worst.owed_to_load.pct,
+            evidence=quoted(record, source, lines[:2]),
+            curve=curve,
+        )

@@ -1,0 +1,105 @@
+"""What the probes measured of each node, with its partners' faults taken out."""
+
+from dataclasses import dataclass, field
+from statistics import median
+
+from railcheck.checks.facts.probes.gpu_copies import ONE_WAY, TO_ALL, TO_DEVICE, TO_HOST
+from railcheck.checks.facts.probes.rdma_readings import GPU_MEMORY, HOST_MEMORY, LATENCY
+from railcheck.checks.facts.probes.reading import End, Reading
+from railcheck.checks.facts.probes.readings import Readings
+from railcheck.checks.facts.probes.staged import Interval
+from railcheck.checks.model.fact import derives
+
+MASKED_BELOW = 0.85
+
+
+@dataclass
+class MeasuredRail:
+    """Each figure is the best with any partner. None was not measured."""
+
+    host_gbps: float | None = None
+    gpu_gbps: float | None = None
+    latency_us: float | None = None
+    retained: Interval | None = None
+    """Under the fullest load, in its worse direction. Only where rails were measured singly."""
+
+
+@dataclass
+class MeasuredNode:
+    rails: dict[str, MeasuredRail] = field(default_factory=dict)
+    """By port, such as `mlx5_3/1`."""
+    to_gpu_gbyte_s: dict[str, float] = field(default_factory=dict)
+    """By GPU, such as `GPU3`, each copying alone."""
+    from_gpu_gbyte_s: dict[str, float] = field(default_factory=dict)
+    to_all_gpus_gbyte_s: dict[str, float] = field(default_factory=dict)
+    """Each GPU's share while all copy at once."""
+    p2p_gbyte_s: dict[tuple[str, str], float] = field(default_factory=dict)
+    retained: Interval | None = None
+    """The slowest rail's all-reduce under the fullest load, as a share of that when idle."""
+
+
+@dataclass(frozen=True)
+class Measurements:
+    nodes: dict[str, MeasuredNode]
+
+
+def unmasked(readings: list[Reading]) -> dict[End, list[Reading]]:
+    """Each end's curves. A slow partner leaves room for the load, so those with one are a last resort."""
+    idle: dict[tuple[str, bool], list[float]] = {}
+    by_end: dict[End, list[Reading]] = {}
+    for each in readings:
+        if each.curve:
+            idle.setdefault(_kind(each), []).append(each.curve.idle_gbyte_s)
+            by_end.setdefault(each.ends[0], []).append(each)
+    usual = {kind: median(values) for kind, values in idle.items()}
+    for end, its in by_end.items():
+        clear = [x for x in its if x.curve and x.curve.idle_gbyte_s >= MASKED_BELOW * usual[_kind(x)]]
+        by_end[end] = clear or [max(its, key=lambda x: x.curve.idle_gbyte_s if x.curve else 0)]
+    return by_end
+
+
+def _kind(reading: Reading) -> tuple[str, bool]:
+    return reading.peers, reading.ends[0].component is None
+
+
+def _note_rail(rail: MeasuredRail, metric: str, value: float) -> None:
+    if metric == LATENCY:
+        rail.latency_us = min(value, rail.latency_us or value)
+    elif metric == HOST_MEMORY:
+        rail.host_gbps = max(value, rail.host_gbps or 0)
+    elif metric == GPU_MEMORY:
+        rail.gpu_gbps = max(value, rail.gpu_gbps or 0)
+
+
+def _note_copy(node: MeasuredNode, reading: Reading, value: float) -> None:
+    first, last = str(reading.ends[0].component), str(reading.ends[-1].component)
+    tables = {
+        TO_DEVICE: node.to_gpu_gbyte_s,
+        TO_HOST: node.from_gpu_gbyte_s,
+        TO_ALL: node.to_all_gpus_gbyte_s,
+    }
+    if reading.metric in tables:
+        tables[reading.metric][first] = value
+    elif reading.metric == ONE_WAY:
+        node.p2p_gbyte_s[first, last] = value
+
+
+@derives
+def measurements(readings: Readings) -> Measurements:
+    nodes: dict[str, MeasuredNode] = {}
+    for reading in (*readings.of("latency"), *readings.of("bandwidth")):
+        for end in reading.ends:
+            if reading.value is not None and end.component:
+                rails = nodes.setdefault(end.node, MeasuredNode()).rails
+                _note_rail(rails.setdefault(end.component, MeasuredRail()), reading.metric, reading.value)
+    for reading in (*readings.of("host-copy"), *readings.of("p2p")):
+        if reading.value is not None:
+            _note_copy(nodes.setdefault(reading.ends[0].node, MeasuredNode()), reading, reading.value)
+    for end, its in unmasked(readings.of("coupling")).items():
+        node = nodes.setdefault(end.node, MeasuredNode())
+        shares = [each.curve.worst.owed_to_load for each in its if each.curve]
+        retained = max(shares, key=lambda each: each.pct)
+        if end.component:
+            node.rails.setdefault(end.component, MeasuredRail()).retained = retained
+        node.retained = min(retained, node.retained or retained, key=lambda each: each.pct)
+    return Measurements(nodes)

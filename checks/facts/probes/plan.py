@@ -1,0 +1,186 @@
+"""What a run meant to probe, and on what. It is stored first, so that a probe that never ran is missed."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from railcheck.checks.model.fact import ProbeCaptures, Unseen, derives
+from railcheck.checks.model.snapshot import Capture, Record, Scope
+
+PLAN_FORMAT = 1
+PROBES = ("host-copy", "p2p", "burn-in", "latency", "bandwidth", "allreduce", "coupling")
+"""Each is judged by the check `probe.NAME`."""
+
+Kind = Literal[
+    "host-copy",
+    "p2p",
+    "sendrecv",
+    "burn-in",
+    "latency",
+    "bandwidth",
+    "gpu-bandwidth",
+    "allreduce",
+    "alltoall",
+    "coupling",
+]
+Stage = Literal["single-node", "burn-in", "pairs", "groups", "coupling"]
+MAX_NAMED_NODES = 2
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    format: int = PLAN_FORMAT
+    probes: tuple[str, ...] = PROBES
+    pairs: Literal["quick", "full"] = "quick"
+    nodes: tuple[str, ...]
+    trusted: tuple[str, ...] = ()
+    """Partners that the admin knows to be healthy."""
+
+
+class Rail(Struct, frozen=True, omit_defaults=True):
+    adapter: str
+    port: int = 1
+    active: bool = True
+    rate_gbps: float | None = None
+    """None where the figure means nothing, as on Soft-RoCE."""
+    roce: bool = False
+    gid_index: int | None = None
+    numa: int | None = None
+    address: str = ""
+    gpu: int | None = None
+    """The nearest GPU."""
+    gpu_gbps: float | None = None
+    """What that GPU's PCIe link can carry, if the two are under one switch."""
+    guid: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.adapter}/{self.port}"
+
+
+class Target(Struct, frozen=True, omit_defaults=True):
+    """What the probes need to know of a node."""
+
+    name: str
+    peers: str = ""
+    gpus: tuple[str, ...] = ()
+    """PCI addresses, in the order of their numbers."""
+    rails: tuple[Rail, ...] = ()
+    nvlink: bool = False
+    unread: str = ""
+    """Why the node itself is not known."""
+    gpus_unread: str = ""
+    rails_unread: str = ""
+
+    def rail_names(self, index: int) -> tuple[str, ...]:
+        """A rail's other names, for a finding's `related`."""
+        rail = self.rails[index]
+        return tuple(filter(None, (rail.name, rail.adapter, rail.address)))
+
+    def gpu_names(self, index: int | None) -> tuple[str, ...]:
+        return () if index is None else (f"GPU{index}", *self.gpus[index : index + 1])
+
+    @property
+    def all_gpu_names(self) -> tuple[str, ...]:
+        return tuple(name for index in range(len(self.gpus)) for name in self.gpu_names(index))
+
+
+class Trial(Struct, frozen=True, omit_defaults=True):
+    """One probe on one node, pair or group. Under coupling the first node is the loaded one."""
+
+    kind: Kind
+    nodes: tuple[str, ...]
+    round: int = 0
+    rails: tuple[int, ...] = ()
+    hops: tuple[int | None, ...] = ()
+    """The switches between the two ends of each of those rails."""
+    level: int = 0
+    """For a group and for the parts that it is bisected into, the size that the groups were meant to have."""
+    cycle: int = 0
+    """Counts the passes of a soak."""
+
+    @property
+    def name(self) -> str:
+        """The same for the same trial, so that a resumed run finds it."""
+        who = "+".join(self.nodes[:MAX_NAMED_NODES])[:100]
+        digest = hashlib.sha256(repr((self.nodes, self.rails)).encode()).hexdigest()[:8]
+        return f"{self.kind}.{self.cycle}.{self.level}.{self.round}.{who}.{digest}"
+
+
+class Excuse(Struct, frozen=True):
+    """Why a node was left out of what it has no result for."""
+
+    name: str
+    reason: str
+
+
+class Finished(Struct, frozen=True):
+    """A stage ran to its end. Burn-in ends once the nodes have been read again."""
+
+    stage: Stage
+    cycle: int = 0
+
+
+def as_capture(
+    value: Plan | Target | Trial | Excuse | Finished, records: list[Record] | None = None
+) -> Capture:
+    kind = type(value).__name__.lower()
+    if isinstance(value, Trial):
+        name = value.name
+    elif isinstance(value, Finished):
+        name = f"{kind}.{value.stage}.{value.cycle}"
+    else:
+        name = kind if isinstance(value, Plan) else f"{kind}.{value.name}"
+    return Capture(Scope.PROBE, name, records or [], labels={kind: msgspec.json.encode(value).decode()})
+
+
+@dataclass
+class Probing:
+    plan: Plan | None = None
+    targets: dict[str, Target] = field(default_factory=dict)
+    excuses: dict[str, str] = field(default_factory=dict)
+    trials: list[tuple[Trial, Capture]] = field(default_factory=list)
+    finished: set[Finished] = field(default_factory=set)
+    saved: list[Capture] = field(default_factory=list)
+    """Output that someone saved by hand."""
+    damaged: list[str] = field(default_factory=list)
+
+    def target(self, name: str) -> Target:
+        return self.targets.get(name) or Target(name, unread="the run ended before it was probed")
+
+    def take(self, capture: Capture) -> None:
+        labels = capture.labels
+        if "trial" in labels:
+            self.trials.append((msgspec.json.decode(labels["trial"], type=Trial), capture))
+        elif "target" in labels:
+            target = msgspec.json.decode(labels["target"], type=Target)
+            self.targets[target.name] = target
+        elif "excuse" in labels:
+            excuse = msgspec.json.decode(labels["excuse"], type=Excuse)
+            self.excuses[excuse.name] = excuse.reason
+        elif "finished" in labels:
+            self.finished.add(msgspec.json.decode(labels["finished"], type=Finished))
+        elif "plan" in labels:
+            self.plan = msgspec.json.decode(labels["plan"], type=Plan)
+        elif capture.failure:
+            self.damaged.append(f"{capture.name}: {capture.failure.detail}")
+        elif "node" in labels:
+            self.saved.append(capture)
+
+
+@derives
+def probing(probes: ProbeCaptures) -> Probing:
+    found = Probing()
+    for capture in probes.captures:
+        try:
+            found.take(capture)
+        except msgspec.DecodeError as error:
+            found.damaged.append(f"{capture.name}: {error}")
+    if found.plan and found.plan.format > PLAN_FORMAT:
+        raise Unseen("a newer railcheck planned these probes")
+    if not (found.plan or found.saved):
+        lost = found.damaged or found.trials
+        raise Unseen("the plan of the probes is lost" if lost else "not asked for", not_asked=not lost)
+    return found

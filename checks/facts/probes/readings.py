@@ -1,0 +1,66 @@
+"""Every measurement of a run, whether we ran the probe or someone saved its output."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from railcheck.checks.facts.probes import collective_readings, gpu_readings, rdma_readings
+from railcheck.checks.facts.probes.burn_in import DCGMI
+from railcheck.checks.facts.probes.nccl_tests import NCCL_TESTS
+from railcheck.checks.facts.probes.perftest import PERFTEST
+from railcheck.checks.facts.probes.plan import Probing, Target, Trial
+from railcheck.checks.facts.probes.reading import Reading
+from railcheck.checks.model.fact import derives
+from railcheck.checks.model.snapshot import Capture, Record
+
+
+@dataclass(frozen=True)
+class Readings:
+    probing: Probing
+    by_probe: dict[str, list[Reading]]
+
+    def of(self, probe: str) -> list[Reading]:
+        return self.by_probe.get(probe, [])
+
+
+def read_trial(trial: Trial, capture: Capture, probing: Probing) -> Iterator[Reading]:
+    """Where one tool stood in for another that is missing, the last record is the one that ran."""
+    record, target = capture.records[-1], probing.target(trial.nodes[0])
+    if trial.kind in rdma_readings.METRICS:
+        yield from rdma_readings.of_trial(trial, capture, probing)
+    elif trial.kind in collective_readings.TOOLS:
+        yield collective_readings.of_trial(trial, record, probing, capture.name)
+    elif trial.kind == "coupling":
+        for each in capture.records:
+            yield from collective_readings.coupling(trial, each, probing, capture.name)
+    elif trial.kind == "burn-in":
+        yield from gpu_readings.burn_in(record, target, trial, capture.name)
+    else:
+        yield from gpu_readings.copies(record, target, trial, capture.name)
+
+
+def _read_saved(record: Record, node: str) -> Iterator[Reading]:
+    if record.command == PERFTEST.name:
+        yield from rdma_readings.of_saved(record, node)
+    elif record.command == NCCL_TESTS.name:
+        yield from collective_readings.of_saved(record, node)
+    elif record.command == DCGMI.name:
+        yield from gpu_readings.burn_in(record, Target(node), None, "")
+    elif record.command in gpu_readings.COPY_PARSERS:
+        yield from gpu_readings.copies(record, Target(node), None, "")
+
+
+@derives
+def readings(probing: Probing) -> Readings:
+    found: list[Reading] = []
+    for trial, capture in sorted(probing.trials, key=lambda each: (each[0].cycle, each[0].round)):
+        try:
+            found += read_trial(trial, capture, probing)
+        except (LookupError, ValueError):
+            probing.damaged.append(f"{capture.name}: it does not fit what is stored of its nodes")
+    for capture in probing.saved:
+        for record in capture.records:
+            found += _read_saved(record, capture.labels["node"])
+    by_probe: dict[str, list[Reading]] = {}
+    for reading in found:
+        by_probe.setdefault(reading.probe, []).append(reading)
+    return Readings(probing, by_probe)
