@@ -1,3 +1,4 @@
+# shellcheck shell=sh disable=SC2154,SC2046
 # The fixed part of the collector. script.py puts the settings before it and the jobs after it.
 #
 # Descriptors: 6 is the way to the controller, 7 a pipe that holds one line and serves as a lock, 8 a pipe

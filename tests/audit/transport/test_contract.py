@@ -1,0 +1,118 @@
+"""What every transport promises, tried on each."""
+
+import secrets
+import subprocess
+import sys
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from railcheck.audit.transport.base import Completed
+from railcheck.audit.transport.envelope import MarkedStream, wrap
+from railcheck.inventory.model import Inventory
+from tests.lab.sshd import assert_nothing_left, eventually, lab_sshd, processes_marked
+
+NODE = Inventory().node("n1")
+every_transport = pytest.mark.parametrize("via", ["local", "ssh", "openssh"])
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with lab_sshd(tmp_path_factory.mktemp("lab")) as running:
+        yield running
+
+
+@pytest.fixture
+def mark():
+    return secrets.token_hex(8)
+
+
+def stubborn(mark):
+    """A family that ignores SIGTERM, with a member in a process group of its own."""
+    return f"export MARK={mark}; trap '' TERM; sleep 300 & timeout 300 sleep 300 & echo ready; wait"
+
+
+@every_transport
+def test_both_streams_and_the_status_come_back_exactly(lab, via):
+    script = "cat; cat <<'END'\nit's $HOME\nEND\nprintf 'no newline'; printf 'é' >&2; exit 255"
+    assert lab.run(script, transport=via) == Completed("it's $HOME\nno newline", "é", 255)
+
+
+@every_transport
+def test_a_large_script_and_large_output_do_not_deadlock(lab, via):
+    done = lab.run(f"# {'x' * 200_000}\nseq 400000 >&2; seq 400000", transport=via)
+    assert done.stdout == done.stderr == "".join(f"{number}\n" for number in range(1, 400_001))
+
+
+@every_transport
+def test_cancelling_ends_the_run_and_its_processes(lab, via, mark):
+    with lab.transport(transport=via) as transport:
+        cancel = threading.Thread(target=transport.cancel)
+        done = transport.run(NODE, stubborn(mark), 300, on_output=lambda _: cancel.start())
+        assert (done.stdout, done.exit, done.failure.kind) == ("ready\n", None, "not-seen")
+        assert not transport.run(NODE, "true", 60).started
+    assert_nothing_left(mark)
+
+
+@every_transport
+def test_a_killed_controller_leaves_nothing(lab, via, mark):
+    program = (
+        "import sys; from railcheck.audit.transport.choose import *;"
+        "how = Connection(transport=sys.argv[1], config_file=sys.argv[2]);"
+        "open_transport(Inventory(), how).run(Inventory().node('n1'), input(), 300)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program, via, lab.ssh_config], stdin=subprocess.PIPE) as child:
+        child.stdin.write(f"{stubborn(mark)}\n".encode())
+        child.stdin.close()
+        assert eventually(lambda: len(processes_marked(mark)) == 3, 60)
+        child.kill()
+    assert_nothing_left(mark)
+
+
+@every_transport
+def test_endless_output_stops_at_the_limit(lab, via, mark):
+    with lab.transport(transport=via) as transport:
+        done = transport.run(NODE, f"MARK={mark} yes", 300, max_output_bytes=2**20)
+    assert done.failure.detail == "its output passed the limit of 1 MiB"
+    assert_nothing_left(mark)
+
+
+def test_the_deadline_ends_a_run(lab, mark):
+    done = lab.run(stubborn(mark), timeout_s=2)
+    assert (done.exit, done.failure.kind) == (None, "timeout")
+    assert_nothing_left(mark)
+
+
+def test_an_untethered_script_finishes_without_its_controller(lab, tmp_path):
+    with lab.transport() as transport:
+        cancel = threading.Thread(target=transport.cancel)
+        script = f"echo ready; sleep 2; touch {tmp_path}/done"
+        assert transport.run(NODE, script, 60, on_output=lambda _: cancel.start(), tethered=False).failure
+    assert eventually((tmp_path / "done").exists)
+
+
+def test_the_node_keeps_the_deadline_when_it_never_hears_of_the_controllers_end(mark):
+    with subprocess.Popen(["sh", "-s"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as node:
+        node.stdin.write(wrap(stubborn(mark), "token", 1, tethered=True))
+        node.stdin.flush()
+        assert node.wait(60) == 0
+        assert_nothing_left(mark)
+
+
+def test_a_script_that_arrives_in_part_does_not_run(tmp_path):
+    payload = wrap(f"touch {tmp_path}/ran", "token", 60, tethered=False)
+    for size in range(payload.index(b"/ran"), len(payload) - 2, 23):
+        subprocess.run(["sh", "-s"], input=payload[:size], capture_output=True)
+    assert not (tmp_path / "ran").exists()
+    subprocess.run(["sh", "-s"], input=payload, capture_output=True)
+    assert (tmp_path / "ran").exists()
+
+
+@given(st.binary(), st.lists(st.sampled_from([b"@", b"@k-", b"@k-en", b"\n", b"\xff", b"x"])), st.integers(1, 9))
+def test_marks_are_found_however_the_stream_is_split(noise, pieces, size):
+    text = b"".join(pieces)
+    sent, stream = noise + b"@k-begin\n" + text + b"@k-end 7\nlogout\n", MarkedStream("@k")
+    passed_on = b"".join(stream.feed(sent[start : start + size]) for start in range(0, len(sent), size))
+    assert (passed_on, stream.text, stream.ending) == (text, text, " 7")
