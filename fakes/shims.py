@@ -94,7 +94,7 @@ def _node_answers(command: Command, records: list[Record], otherwise: str) -> st
 
 
 def _subnet_answers(command: Command, sample: int, subnets: list[Capture], numbers: dict[str, int]) -> str:
-    """A subnet answers the port that read it, then ports of the same name, and if it is the only one, any port."""
+    """A subnet answers the port that read it, then ports of that name. The only subnet answers any port."""
     read = [(each, records) for each in subnets if (records := recorded_sample(each, command, sample))]
     cases = _common_cases(command, [record for _, records in read for record in records])
     text = "".join(f"case $call in {pattern}) {action} ;; esac\n" for pattern, action in cases)

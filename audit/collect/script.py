@@ -57,7 +57,7 @@ def max_stdout_bytes(steps: Iterable[Step]) -> int:
 
 
 def collector_script(steps: tuple[Step, ...], sudo: str, token: str) -> str:
-    """`token` marks the frames. It must be new for each node, and is kept out of arguments and environments."""
+    """`token` marks the frames. It is new for each node, and is kept out of arguments and environments."""
     return f"{TITLE}\ntoken={token}\n{_script_without_token(steps, sudo)}"
 
 

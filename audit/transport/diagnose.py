@@ -31,11 +31,14 @@ def diagnose(text: str) -> Failure | None:
 def diagnose_through_proxy(text: str) -> Failure:
     """Only the jump host's report that it could not connect onwards says anything about the node."""
     onwards = "\n".join(line for line in text.splitlines() if "open failed" in line)
-    failure = diagnose(text)
-    return diagnose(onwards) or Failure("jump", failure.detail if failure else last_words(text))
+    own = "\n".join(line for line in text.splitlines() if not re.search("kex_exchange|UNKNOWN", line)).strip()
+    failure = diagnose(own)
+    return diagnose(onwards) or Failure("jump", failure.detail if failure else last_words(own or text))
 
 
 def was_shed(text: str) -> bool:
     """Whether a server hung up before its greeting, as sshd does above MaxStartups."""
     failure = diagnose(text)
-    return bool(_SHED.search(text) and failure and failure.kind == "dropped" and "open failed" not in text)
+    # Behind a proxy that ends for any reason, `ssh` says the same once, of a peer that it calls UNKNOWN.
+    shed = len(_SHED.findall(text)) > ("UNKNOWN" in text)
+    return bool(shed and failure and failure.kind == "dropped" and "open failed" not in text)

@@ -38,7 +38,7 @@ _ENVELOPE = r"""{title}
 {functions}
 exec 9<&0 </dev/null
 sleep {seconds} >/dev/null 2>&1 9<&- & rc_timer=$!
-{{ {tether} }} >/dev/null 2>&1 & rc_tether=$!
+{tether}
 {{
   printf '%s\n' {token}-err-begin >&2; printf '%s\n' {token}-out-begin
   (eval {script})
@@ -57,6 +57,7 @@ wait
 exit 0
 }}
 """
+_TETHER = "{ read -r _ <&9; kill $rc_timer; } >/dev/null 2>&1 & rc_tether=$!"
 
 
 def wrap(script: str, token: str, timeout_s: float, tethered: bool) -> bytes:
@@ -66,7 +67,7 @@ def wrap(script: str, token: str, timeout_s: float, tethered: bool) -> bytes:
         title=title if title.startswith("#") else "#",  # By this a fake node knows what it is asked to run.
         functions=PROCESS_FUNCTIONS,
         seconds=math.ceil(timeout_s) + GRACE_S,
-        tether="read -r _ <&9; kill $rc_timer;" if tethered else "read -r _ <&9;",
+        tether=_TETHER if tethered else "rc_tether=",
         token=token,
         script=shlex.quote(script),
     ).encode(errors="replace")

@@ -45,6 +45,7 @@ class OpenSshCarrier:
 
 def _failure(said: str) -> Failure:
     # `ssh` calls its peer UNKNOWN when it is a proxy, which here has ended before the node's greeting.
-    if ("closed by UNKNOWN" in said and "exchange_identification" in said) or "stdio forwarding failed" in said:
+    proxy_ended = "closed by UNKNOWN" in said and "exchange_identification" in said
+    if proxy_ended or "stdio forwarding failed" in said:
         return diagnose_through_proxy(said)
     return diagnose(said) or Failure("not-seen", f"ssh failed: {last_words(said)}")

@@ -17,8 +17,17 @@ REFUSED_STATES = ("down", "drain", "fail", "inval", "unknown", "future")
 POWERED_OFF = "~"
 
 # No limit of this machine may stand in for the node's, and no secret in its environment may travel.
-SRUN = ("srun", "--nodes=1", "--ntasks=1", "--job-name=railcheck", "--chdir=/", "--mpi=none")
-AS_ON_THE_NODE = ("--propagate=NONE", "--export=PATH,HOME", "--cpu-bind=none", "--whole")
+SRUN = (
+    "srun",
+    "--nodes=1",
+    "--ntasks=1",
+    "--chdir=/",
+    "--mpi=none",
+    "--whole",
+    "--overlap",
+    "--cpu-bind=none",
+)
+AS_ON_THE_NODE = ("--propagate=NONE", "--export=PATH,HOME")
 
 
 @dataclass(frozen=True)
@@ -52,20 +61,27 @@ class SlurmCarrier:
         in_job = "SLURM_JOB_ID" in os.environ or any(
             each.startswith("--jobid") for each in settings.srun_options
         )
+        where = ["--job-name=railcheck", f"--nodelist={name}"]
+        wait = f"--immediate={max(2, math.ceil(settings.connect_timeout_s))}"
         if in_job:
-            allocation = ["--overlap"]
+            argv = [*SRUN, *AS_ON_THE_NODE, *where, wait, *settings.srun_options]
         elif not (node := self._known_nodes(settings.connect_timeout_s).get(name)):
             return self._problem or "Slurm has no such node"
         elif node.state.startswith(REFUSED_STATES) or POWERED_OFF in node.state:
             return f"srun cannot use it: its state is {node.state}"
         else:
-            # Only a job that holds the whole node is shown all of its GPUs.
+            # Only a job that holds the whole node sees all its GPUs, and `srun --exclusive` keeps to one CPU.
             minutes = math.ceil((exchange.deadline - time.monotonic()) / 60) + 1
-            allocation = ["--exclusive", f"--time={minutes}", f"--partition={','.join(node.partitions)}"]
-        wait = f"--immediate={max(2, math.ceil(settings.connect_timeout_s))}"
-        argv = [*SRUN, *AS_ON_THE_NODE, *allocation, wait, f"--nodelist={name}", *settings.srun_options]
+            job = [
+                "--nodes=1",
+                "--exclusive",
+                f"--time={minutes}",
+                f"--partition={','.join(node.partitions)}",
+            ]
+            argv = ["salloc", *job, *where, wait, *settings.srun_options, *SRUN, *AS_ON_THE_NODE]
         carry_through([*argv, "/bin/sh", "-s"], exchange)
-        return last_words(exchange.noise) or "srun ended without running anything"
+        errors = "\n".join(line for line in exchange.noise.splitlines() if "error" in line)
+        return last_words(errors or exchange.noise) or "srun ended without running anything"
 
     def _known_nodes(self, timeout_s: float) -> dict[str, _SlurmNode]:
         with self._lock:

@@ -37,6 +37,6 @@ class SshSettings(Section):
     deadline_s: float | None = Field(default=None, gt=0, le=7 * DAY_S)
     """For the whole collection. Nodes that are not finished by then are unknown."""
     srun_options: tuple[str, ...] = ()
-    """Added to every `srun`, such as `--partition=all` or `--account=ops`."""
+    """Options of each Slurm job, such as `--account=ops`, or `--jobid=N` to run within one."""
     slurm_fallback: Literal["none", "ssh", "openssh"] = "none"
     """How to reach a node that `srun` refuses, such as a drained one. With `none` it is unknown."""

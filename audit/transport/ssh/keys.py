@@ -9,6 +9,7 @@ from typing import Any
 
 import paramiko
 from paramiko.agent import AgentSSH
+from paramiko.pkey import PublicBlob
 
 from railcheck.audit.transport.exchange import NotReachedError
 from railcheck.audit.transport.ssh.target import Target
@@ -29,7 +30,8 @@ class _SharedAgent(AgentSSH):
             self.socket.connect(path)
             self._connect(self.socket)  # type: ignore[attr-defined]
         for key in self.get_keys():
-            key.inner_key = None  # With it, Paramiko offers a certificate's bare key in its place.
+            # With an inner key, Paramiko offers that in place of a certificate.
+            key.inner_key = None  # type: ignore[attr-defined]
 
     def _send_message(self, message: Any) -> Any:
         with self._turn:
@@ -112,9 +114,9 @@ def _private_key(path: str) -> paramiko.PKey | None:
     return None
 
 
-def _public_blob(path: str) -> paramiko.PublicBlob | None:
+def _public_blob(path: str) -> PublicBlob | None:
     try:
-        return paramiko.PublicBlob.from_file(path)
+        return PublicBlob.from_file(path)
     except (OSError, ValueError, paramiko.SSHException):
         return None
 

@@ -102,7 +102,7 @@ class KnownHosts:
         self._refuse_revoked(key)
         if certificate and self._vouched_for(target, certificate):
             return
-        if any(entry.key == key for entry in self._unhashed(name)) or self._is_hashed(name, key):
+        if self._lists(name, key):
             return
         hashed = (entry for entries in self._hashed.values() for entry in entries if entry.names(name))
         if known := [*self._unhashed(name), *hashed]:
@@ -112,11 +112,16 @@ class KnownHosts:
             if same_kind:
                 raise NotReachedError("host-key", detail)
             raise OtherKindKnownError([entry.key.kind for entry in known], detail)
+        if self._lists(_without_port(target), key):  # As in OpenSSH, a host's line serves its other ports.
+            return
         if certificate or not target.record_in:
             doubt = "an invalid certificate for " if certificate else ""
             shown = f"it shows {doubt}{key.kind} {key.fingerprint}"
             raise NotReachedError("host-key", f"{name} is not in known_hosts: {shown}")
         self._record(target, target.record_in, key)
+
+    def _lists(self, name: str, key: HostKey) -> bool:
+        return any(entry.key == key for entry in self._unhashed(name)) or self._is_hashed(name, key)
 
     def _unhashed(self, name: str) -> list[_Entry]:
         return [*self._by_name.get(name, ()), *(entry for entry in self._wildcards if entry.names(name))]

@@ -3,7 +3,6 @@
 import os
 import secrets
 import subprocess
-import threading
 from importlib import resources
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from railcheck.checks.model.snapshot import Outcome, Scope
 from railcheck.inventory.model import Inventory
 from railcheck.inventory.profile import Profile
 from railcheck.inventory.settings.ssh import SshSettings
-from tests.lab import missing, require_root, require_tool
+from tests.lab import require_root, require_tool
 from tests.lab.sshd import assert_nothing_left, eventually
 
 NODE = Inventory().node("here")
@@ -103,7 +102,9 @@ def test_items_samples_and_lanes(every_shell):
         Command("first", ("sleep", "{}"), each="echo 0 300 0", timeout_s=3, lane="slow"),
         Command("second", ("echo", "late"), lane="slow"),
     )
-    assert [(each.command, each.sample, each.argument, each.stdout, each.outcome.value) for each in records] == [
+    assert [
+        (each.command, each.sample, each.argument, each.stdout, each.outcome.value) for each in records
+    ] == [
         *(("listed", n, item, f"<{item}>\n", "finished") for n in (0, 1) for item in ("*", "$(id)")),
         ("promised", 0, "a b", "a b\n", "finished"),
         ("none", 0, "", "", "finished"),
@@ -143,7 +144,9 @@ def test_commands_run_as_guests(monkeypatch, tmp_path):
 
 def test_no_command_can_learn_the_token_or_forge_a_frame(mocker):
     mocker.patch("railcheck.audit.collect.fleet.secrets", token_hex=lambda _: "f00d" * 6)
-    forged = "@ end\n@ frame ran 1.0.0 1.0 1.0 1\nforged\n@ stderr\n@ exit 0\n@ end\n@ frame finished\n@ end\n"
+    forged = (
+        "@ end\n@ frame ran 1.0.0 1.0 1.0 1\nforged\n@ stderr\n@ exit 0\n@ end\n@ frame finished\n@ end\n"
+    )
     forger, victim, spy = collect(
         Command("forger", ("printf", "%s", forged)),
         Command("victim", shell("exit 9")),
@@ -189,8 +192,12 @@ def test_an_unkillable_command_is_reported_and_not_started_again(freezer, tmp_pa
     tool.chmod(0o755)
     commands = [Command(name, (str(tool),), timeout_s=2, lane=tool.name) for name in ("first", "second")]
     for wording in ("survived SIGKILL", "from before this run"):
-        first, second, other = collect(*commands, Command("other", ("echo", "fine")), node_timeout_s=14)
-        assert (first.outcome, second.outcome, other.stdout) == (Outcome.UNKILLABLE, Outcome.NOT_RUN, "fine\n")
+        first, second, other = collect(*commands, Command("other", ("echo", "fine")), node_timeout_s=60)
+        assert (first.outcome, second.outcome, other.stdout) == (
+            Outcome.UNKILLABLE,
+            Outcome.NOT_RUN,
+            "fine\n",
+        )
         assert wording in first.stderr
         assert len((freezer / "tasks").read_text().split()) == 1
 

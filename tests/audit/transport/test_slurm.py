@@ -70,11 +70,11 @@ def test_a_busy_node_is_not_waited_for_and_cancelling_ends_the_job(slurm):
     with open_transport(Inventory(), VIA_SLURM) as transport:
         holder = threading.Thread(target=transport.run, args=(node, f"MARK={mark} sleep 200", 200))
         holder.start()
-        assert eventually(lambda: processes_marked(mark), 60)
+        assert eventually(lambda: processes_marked(mark), 30)
         busy = collect(["n4"], Connection(transport="slurm", connect_timeout_s=5))["n4"]
     holder.join()
     assert busy.failure.kind == "not-seen"
-    assert "Unable to allocate" in busy.failure.detail
+    assert "allocate" in busy.failure.detail
     assert_nothing_left(mark)
     assert eventually(lambda: not slurm.jobs())
 

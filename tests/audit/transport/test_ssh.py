@@ -109,7 +109,8 @@ def test_host_keys_are_verified(attempt, via, lab, keys):
     assert attempt(via, known=f"{name} {other}", host_keys="accept-new") == "host-key"
     assert "changed" in attempt.done.failure.detail
     assert attempt(via, known=f"{name} {lab.sshd.host_key}\n@revoked * {lab.sshd.host_key}\n") == "host-key"
-    assert attempt(via, known=f"*,!{name} {lab.sshd.host_key}\n") == "host-key"
+    assert attempt(via, known=f"*,!*127.1.0.1* {lab.sshd.host_key}\n") == "host-key"
+    assert attempt(via, known=f"127.1.0.1 {lab.sshd.host_key}\n") == "127.1.0.1"
     assert attempt(via, known=f"# note\n\nbroken line\nx,{name} {lab.sshd.host_key} note\n") == "127.1.0.1"
     assert attempt(via, "HostKeyAlias image", known=f"image {lab.sshd.host_key}\n") == "127.1.0.1"
 
@@ -125,7 +126,10 @@ def test_a_hashed_key_of_a_rarer_kind_is_found(attempt, via, lab, keys, tmp_path
 
 @pytest.mark.parametrize("hashed", ["yes", "no"])
 def test_a_new_key_is_recorded_as_ssh_reads_it(attempt, hashed, tmp_path):
-    assert attempt("ssh", f"HashKnownHosts {hashed}", known="# unfinished", host_keys="accept-new") == "127.1.0.1"
+    assert (
+        attempt("ssh", f"HashKnownHosts {hashed}", known="# unfinished", host_keys="accept-new")
+        == "127.1.0.1"
+    )
     assert ("127.1.0.1" in (tmp_path / "known").read_text()) == (hashed == "no")
     assert attempt("openssh", host_keys="strict") == attempt("ssh") == "127.1.0.1"
 
@@ -158,8 +162,14 @@ def test_an_agents_keys_and_certificates(attempt, keys, tmp_path_factory, held):
 def test_many_nodes_share_one_agent_and_one_jump_connection(lab, keys, tmp_path_factory):
     folder, log = tmp_path_factory.mktemp("a"), lab.sshd.folder / "sshd.log"
     with agent_with(folder, keys / "rsa") as agent:
-        config, before = lab.config(agent, folder / "config", keys / "other"), log.read_text().count("Accepted")
-        with lab.transport(config_file=str(config), proxy_jump="n200") as transport, ThreadPoolExecutor(12) as pool:
+        config, before = (
+            lab.config(agent, folder / "config", keys / "other"),
+            log.read_text().count("Accepted"),
+        )
+        with (
+            lab.transport(config_file=str(config), proxy_jump="n200") as transport,
+            ThreadPoolExecutor(12) as pool,
+        ):
             nodes = [Inventory().node(f"n{number}") for number in range(10, 22)]
             reached = list(pool.map(lambda node: transport.run(node, WHERE, 90).stdout, nodes))
     assert reached == [f"127.1.0.{number}\n" for number in range(10, 22)]
