@@ -23,7 +23,7 @@ _PROGRAM = r"""#!/bin/sh
 real() { PATH=$FAKE_REAL_PATH; exec "$@"; }
 unrecorded() { echo "railcheck fakes: no recording of $RAILCHECK_STEP on this node" >&2; exit 126; }
 program=${0##*/}
-call="$program $*"
+call="$program${1+ $*}"
 answers=$FAKE_ROOT/nodes/$FAKE_NODE/$RAILCHECK_STEP
 [ -f "$answers" ] || answers=$FAKE_ROOT/subnets/$RAILCHECK_STEP
 case $call in

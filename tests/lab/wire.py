@@ -10,7 +10,7 @@ TRICKLE_BYTES, TRICKLE_PAUSE_S = 64, 0.05
 
 @contextlib.contextmanager
 def bad_wire(server, fault, after_bytes):
-    """Yields a port that leads to `server`. After so many bytes the wire does `drop`, `stall`, `trickle` or `garble`.
+    """Yields a port to `server`. After so many bytes it does `drop`, `stall`, `trickle` or `garble`.
 
     A stalled wire passes nothing either way, not even a close.
     """
