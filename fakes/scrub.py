@@ -11,7 +11,17 @@ from railcheck.fakes.aliases import Aliases
 from railcheck.inventory.hosts import expand, fold
 
 # What judging needs. The other sections say how to reach the site and whom it tells.
-KEPT_SECTIONS = ("version", "groups", "profiles", "thresholds", "waivers", "fabric", "tenants", "risk")
+KEPT_SECTIONS = (
+    "version",
+    "groups",
+    "overrides",
+    "profiles",
+    "thresholds",
+    "waivers",
+    "fabric",
+    "tenants",
+    "risk",
+)
 KEPT_OF_GROUPS = ("hosts", "hardware", "thresholds")
 
 _NAMED_HOSTS = (
@@ -56,6 +66,7 @@ def _learn(snapshot: Snapshot) -> Aliases:
             serials.update(dict.fromkeys(_SERIAL.findall(record.stdout)))
     hosts = {name for name in hosts if not _NOT_HOSTS.fullmatch(name)}
     hosts.update(_inventory_hosts(snapshot.manifest.inventory))
+    hosts.update(snapshot.manifest.inventory.get("addresses", {}).values())
     return Aliases([*snapshot.manifest.nodes, *sorted(hosts)], serials)
 
 
@@ -74,10 +85,15 @@ def _inventory_hosts(value: Any, key: str = "") -> Iterator[str]:
 
 def _inventory(inventory: dict[str, Any], aliases: Aliases) -> dict[str, Any]:
     kept = {name: inventory[name] for name in KEPT_SECTIONS if name in inventory}
-    kept["groups"] = {
-        name: {key: group[key] for key in KEPT_OF_GROUPS if key in group}
-        for name, group in kept.get("groups", {}).items()
+    for section in ("groups", "overrides"):
+        kept[section] = {
+            name: {key: group[key] for key in KEPT_OF_GROUPS if key in group}
+            for name, group in kept.get(section, {}).items()
+        }
+    kept["overrides"] = {
+        fold(map(aliases.host, expand(hosts))): each for hosts, each in kept["overrides"].items()
     }
+    kept["groups"] = {f"group{number}": each for number, each in enumerate(kept["groups"].values(), 1)}
     kept["waivers"] = [waiver | {"reason": "removed"} for waiver in kept.get("waivers", ())]
     kept["tenants"] = {f"tenant{n}": each for n, each in enumerate(kept.get("tenants", {}).values(), 1)}
     kept["checks"] = {"skip": inventory.get("checks", {}).get("skip", [])}

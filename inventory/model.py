@@ -104,6 +104,8 @@ class Inventory(Section):
     """The site's inputs to the risk model."""
     nightly: NightlySettings = Field(default_factory=NightlySettings)
     """What a scheduled audit keeps and whom it tells."""
+    fake: Literal["recorded", "simulated"] | None = None
+    """Set by `railcheck fakes serve`, so that an audit of its nodes is not shown as live."""
 
     @cached_property
     def nodes(self) -> dict[str, Node]:

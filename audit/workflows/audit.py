@@ -115,7 +115,7 @@ def audit(request: AuditRequest, progress: Progress) -> Run:
 def _manifest(request: AuditRequest) -> Manifest:
     return Manifest(
         railcheck=__version__,
-        source="live",
+        source=request.site.inventory.fake or "live",
         created=datetime.now(timezone.utc),
         inventory=request.site.stored_inventory,
         nodes=request.nodes,

@@ -113,7 +113,8 @@ def _explainers(symptom: Result, checks: Mapping[str, Check]) -> tuple[str, ...]
 def _explains(cause: Result, symptom: Result) -> bool:
     if cause.check == REACHABLE:
         return cause.component is None and cause.status is not Status.WARN
-    if cause.status not in PROBLEMS:
+    # Reports show causes, so a failure under a warning would go unread.
+    if cause.status not in PROBLEMS or GRAVITY[symptom.status] > GRAVITY[cause.status]:
         return False
     if cause.component is None and not cause.related:
         return True
