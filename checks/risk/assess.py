@@ -1,0 +1,106 @@
+"""One server's predicted risk, as results.json holds it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from railcheck.checks.model.risk import Factor, LinkKind, LinkRisk, NodeRisk, RailRisk
+from railcheck.checks.risk.cascade import cascade, in_words
+from railcheck.checks.risk.fixes import fully_fixed, ranked_fixes
+from railcheck.checks.risk.scenario import Scenario
+from railcheck.checks.risk.score import Outcome, evaluate
+from railcheck.checks.risk.server import Kind, PartId, Server
+from railcheck.checks.risk.words import Cause, causes, listed
+
+MOST_CAUSES = 4
+LINK_KINDS: dict[Kind, LinkKind] = {
+    "pcie": "pcie",
+    "nvlink": "nvlink",
+    "c2c": "nvlink",
+    "sockets": "cpu",
+    "dram": "cpu",
+    "relay": "cpu",
+    "port": "fabric",
+}
+
+
+class Assessment(NamedTuple):
+    """Both lack the node's name, as like nodes share them."""
+
+    node: NodeRisk
+    links: dict[PartId, LinkRisk]
+
+
+def assess(server: Server, scenario: Scenario) -> Assessment:
+    outcome = evaluate(server, scenario)
+    return Assessment(_node(outcome), dict(_links(outcome)))
+
+
+def _node(outcome: Outcome) -> NodeRisk:
+    found = _distinct_causes(outcome)
+    fixes = ranked_fixes(outcome)
+    cost = cascade(outcome, fully_fixed(outcome)) if fixes else None
+    factors = [each.factor for each in found[:MOST_CAUSES]] or [_clear(outcome)]
+    if cost:
+        factors.append(Factor("cascade", in_words(cost)))
+    if unseen := outcome.server.unseen:
+        factors.append(Factor("unseen", f"the true score may be higher: {'; '.join(unseen)}"))
+    return NodeRisk(
+        node="",
+        score=outcome.score,
+        basis="predicted",
+        predicted=outcome.score,
+        measured=None,
+        factors=tuple(factors),
+        rails=tuple(RailRisk(x.rail.name, x.loss.score, round(x.gbyte_s, 1)) for x in outcome.rails),
+        mode=found[0].mode if found else None,
+        limit=found[0].limit if found else None,
+        fixes=fixes,
+        cascade=cost,
+        unseen=unseen,
+    )
+
+
+def _distinct_causes(outcome: Outcome) -> list[Cause]:
+    """The worst rail's first. A cause that repeats on other rails is said once."""
+    alike: dict[tuple[str, float], tuple[Cause, list[str]]] = {}
+    for number, rail in sorted(enumerate(outcome.rails), key=lambda each: -each[1].loss.score):
+        for cause in causes(outcome, rail.loss):
+            name = cause.factor.detail if cause.factor.name == "stall" else cause.factor.name
+            alike.setdefault((name, round(cause.lost, 3)), (cause, []))[1].append(str(number))
+    distinct = []
+    for cause, (_, *others) in alike.values():
+        if len(others) + 1 == len(outcome.rails) > 1:
+            more = "; every rail is alike"
+        else:
+            more = f"; likewise rail{'s' * (len(others) > 1)} {listed(others)}" if others else ""
+        more = "" if cause.lost == 1 and cause.factor.name == "stall" else more
+        distinct.append(cause._replace(factor=Factor(cause.factor.name, cause.factor.detail + more)))
+    return distinct
+
+
+def _clear(outcome: Outcome) -> Factor:
+    slowest = min(outcome.rails, key=lambda each: each.loss.bandwidth_kept)
+    rate = f"{slowest.gbyte_s:.1f} of {slowest.demand_gbyte_s:.1f} GB/s"
+    return Factor("clear", f"every rail keeps {rate} under {outcome.scenario.workload.name} load")
+
+
+def _links(outcome: Outcome) -> Iterator[tuple[PartId, LinkRisk]]:
+    """Every link on the path of the collective or of a GPU's copies."""
+    crossed = {part for flow in outcome.flows if flow.kind != "storage" for part, _ in flow.uses}
+    troubled = {each.resource[0] for each in outcome.squeezes} | {x.part for x in outcome.server.stalls}
+    for part in outcome.parts.values():
+        if part.id[0] in LINK_KINDS and (part.id in crossed or part.id in troubled):
+            loss = outcome.loss_at(part.id) if part.id in troubled else None
+            found = causes(outcome, loss) if loss else []
+            score = loss.score if loss else 0.0
+            link = LinkRisk(
+                ends=part.ends,
+                kind=LINK_KINDS[part.id[0]],
+                score=score,
+                basis="predicted",
+                predicted=score,
+                measured=None,
+                factors=tuple(each.factor for each in found),
+                mode=found[0].mode if found else None,
+            )
+            yield part.id, link

@@ -1,0 +1,55 @@
+"""What one node's slowest rank costs a whole job: every other rank waits for it at each collective."""
+
+from railcheck.checks.model.risk import Cascade
+from railcheck.checks.risk.score import Outcome
+
+HOURS_PER_DAY = 24
+BORROWED_SHARE = 0.5
+"""A GPU whose rail is down shares a neighbour's, if the job starts at all."""
+
+
+def slowest_rank_gbyte_s(outcome: Outcome) -> float:
+    rates: dict[str, float] = {}
+    for rail in outcome.rails:
+        for flow in rail.flows:
+            rank = flow.gpu.name if flow.gpu else "host"
+            rates[rank] = rates.get(rank, 0) + flow.demand_gbyte_s * rail.loss.bandwidth_kept
+    alive = [rate for rate in rates.values() if rate]
+    if len(alive) == len(rates):
+        return min(alive)
+    only_ports_are_down = all(rail.gbyte_s or not rail.rail.gbps for rail in outcome.rails)
+    return min(alive) * BORROWED_SHARE if alive and only_ports_are_down else 0
+
+
+def step_s(outcome: Outcome) -> float | None:
+    """None if the job cannot run."""
+    workload = outcome.scenario.workload
+    gbyte_s, pace = slowest_rank_gbyte_s(outcome), min(rail.loss.pace_kept for rail in outcome.rails)
+    if not gbyte_s or not pace:
+        return None
+    exposed_s = max(0.0, workload.network_gbyte / gbyte_s - workload.overlap * workload.compute_s)
+    return (workload.compute_s + exposed_s) / pace
+
+
+def cascade(outcome: Outcome, healthy: Outcome) -> Cascade | None:
+    now_s, healthy_s = step_s(outcome), step_s(healthy)
+    if healthy_s is None or (now_s is not None and round(now_s, 3) <= round(healthy_s, 3)):
+        return None
+    job_nodes = outcome.scenario.job_nodes
+    idle_share = 1 - healthy_s / now_s if now_s else 1
+    return Cascade(
+        job_nodes=job_nodes,
+        healthy_step_s=round(healthy_s, 3),
+        step_s=now_s and round(now_s, 3),
+        idle_gpu_hours_per_day=round(job_nodes * len(outcome.server.gpus) * HOURS_PER_DAY * idle_share, 1),
+    )
+
+
+def in_words(cost: Cascade) -> str:
+    job = f"a job of {cost.job_nodes} nodes that includes it"
+    if cost.step_s is None:
+        return f"{job} cannot run"
+    slower = f"{cost.step_s:.2f} s a step instead of {cost.healthy_step_s:.2f}"
+    percent = f"{cost.step_s / cost.healthy_step_s - 1:+.0%}"
+    idle = f", which idles {cost.idle_gpu_hours_per_day:,.0f} GPU-hours a day"
+    return f"{job} takes {slower} ({percent}){idle if cost.idle_gpu_hours_per_day else ''}"

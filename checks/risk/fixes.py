@@ -1,0 +1,200 @@
+"""A server's faults, ranked by solving again without each."""
+
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from railcheck.checks.model.risk import Fix
+from railcheck.checks.risk.graph import short
+from railcheck.checks.risk.score import Outcome, evaluate
+from railcheck.checks.risk.server import Gpu, Rail, Server, Stall, mended, pairs, shared_wires, with_wires
+from railcheck.checks.risk.words import listed
+
+MOST_OF_A_KIND = 3
+"""More faults of one check than this have one cause, and are ranked as one."""
+
+
+class Remedy(NamedTuple):
+    check: str
+    components: tuple[str, ...]
+    action: str
+    apply: Callable[[Server], Server]
+
+
+def ranked_fixes(outcome: Outcome) -> tuple[Fix, ...]:
+    """Each is the best of those left once the ones above it are made. One that gains nothing is left out."""
+    left = _grouped(list(_remedies(outcome)))
+    fixes: list[Fix] = []
+    while left:
+        trials = [(_after(outcome, [each]), [each]) for each in left]
+        after, best = min(trials, key=lambda x: (x[0].score, sum(rail.loss.score for rail in x[0].rails)))
+        if not _gain(outcome, after):
+            best = _needed_together(outcome, left)
+            after = _after(outcome, best)
+        if not best:
+            break
+        fixes += [_fix(each, best, outcome, after) for each in best]
+        left, outcome = [each for each in left if each not in best], after
+    return tuple(fixes)
+
+
+def fully_fixed(outcome: Outcome) -> Outcome:
+    return _after(outcome, list(_remedies(outcome)))
+
+
+def _after(outcome: Outcome, remedies: list[Remedy]) -> Outcome:
+    return evaluate(_applied(remedies, outcome.server), outcome.scenario)
+
+
+def _applied(remedies: list[Remedy], server: Server) -> Server:
+    return reduce(lambda changed, remedy: remedy.apply(changed), remedies, server)
+
+
+def _gain(before: Outcome, after: Outcome) -> float:
+    drops = (a.loss.score - b.loss.score for a, b in zip(before.rails, after.rails, strict=True))
+    return round(max(0.0, *drops), 1)
+
+
+def _needed_together(outcome: Outcome, remedies: list[Remedy]) -> list[Remedy]:
+    """Faults with one effect, such as ACS and the IOMMU, hide each other: none gains alone."""
+    whole = _gain(outcome, _after(outcome, remedies))
+    needed = list(remedies) if whole else []
+    for remedy in list(needed):
+        rest = [each for each in needed if each is not remedy]
+        if _gain(outcome, _after(outcome, rest)) >= whole:
+            needed = rest
+    return needed
+
+
+def _fix(remedy: Remedy, together: list[Remedy], before: Outcome, after: Outcome) -> Fix:
+    others = listed(each.check for each in together if each is not remedy)
+    return Fix(
+        check=remedy.check,
+        component=remedy.components[0] if remedy.components else None,
+        also=remedy.components[1:],
+        action=remedy.action + (f" (it gains only together with the fix for {others})" if others else ""),
+        gain=_gain(before, after),
+        gain_gbyte_s=round(after.gbyte_s - before.gbyte_s, 1),
+        score_after=after.score,
+    )
+
+
+def _grouped(remedies: list[Remedy]) -> list[Remedy]:
+    by_check: dict[str, list[Remedy]] = {}
+    for remedy in remedies:
+        by_check.setdefault(remedy.check, []).append(remedy)
+    grouped = []
+    for check, its in by_check.items():
+        if len(its) <= MOST_OF_A_KIND:
+            grouped += its
+        else:
+            components = tuple(dict.fromkeys(name for each in its for name in each.components))
+            action = f"{its[0].action}, and {len(its) - 1} more like it"
+            grouped.append(Remedy(check, components, action, partial(_applied, its)))
+    return grouped
+
+
+def _remedies(outcome: Outcome) -> Iterator[Remedy]:
+    server = outcome.server
+    yield from _pcie(outcome)
+    yield from _rails(server)
+    yield from _places(server)
+    yield from _memory(server)
+    if not server.gpudirect:
+        action = "Enable GPUDirect RDMA: load nvidia_peermem, or use the open driver with DMA-BUF"
+        yield Remedy("gpu.gdr", (), action, lambda x: replace(x, gpudirect=True))
+    if server.iommu_translates:
+        yield Remedy("host.iommu", (), "Boot with iommu=pt", lambda x: replace(x, iommu_translates=False))
+    for gpu in server.gpus:
+        if gpu.nvlink_gbyte_s < gpu.due_nvlink_gbyte_s:
+            action = f"Bring every NVLink of {gpu.name} up at full speed"
+            yield Remedy("gpu.nvlink", (gpu.name,), action, partial(_mend_nvlink, gpu.address))
+    for stall in server.stalls:
+        part = outcome.parts.get(stall.part)
+        action = stall.action.format(part.label if part else "the node")
+        components = (stall.component,) if stall.component else ()
+        yield Remedy(stall.check, components, action, partial(_mend_stall, stall))
+
+
+def _pcie(outcome: Outcome) -> Iterator[Remedy]:
+    wires = outcome.server.wires.values()
+    for wire in wires:
+        if wire.now != wire.due:
+            action = f"Bring {outcome.parts['pcie', wire.lower].label} back to {wire.due}"
+            yield Remedy("pcie.link", (wire.lower,), action, partial(_mend_wire, wire.lower))
+    if ports := tuple(wire.upper for wire in wires if wire.redirects):
+        action = f"Turn ACS redirect off on {listed(ports)}"
+        yield Remedy(
+            "pcie.acs", ports, action, lambda x: with_wires(x, lambda w: replace(w, redirects=False))
+        )
+
+
+def _rails(server: Server) -> Iterator[Remedy]:
+    for rail in server.rails:
+        if rail.gbps < rail.due_gbps:
+            action = f"Bring {rail.name} {'back to' if rail.gbps else 'up at'} {rail.due_gbps:g} Gb/s"
+            mend = partial(_change_rail, rail.name, lambda x: replace(x, gbps=x.due_gbps))
+            yield Remedy("rdma.rate" if rail.gbps else "rdma.port", (rail.name,), action, mend)
+    leaves = {rail.leaf for rail in server.rails if rail.leaf and rail.leaf.share < rail.leaf.due_share}
+    for leaf in sorted(leaves, key=lambda each: each.name):
+        components = (leaf.component,) if leaf.component else ()
+        action = f"Restore the uplinks of leaf {leaf.name} and the switches above it"
+        yield Remedy(leaf.check, components, action, partial(_mend_leaf, leaf.name))
+
+
+def _places(server: Server) -> Iterator[Remedy]:
+    """A NIC can move only to a GPU that has a switch, and only if no other GPU has it near."""
+    for gpu, rail in pairs(server) if not server.flat else ():
+        if len(gpu.wires) > 1 and rail.wires and not any(shared_wires(x, rail) for x in server.gpus):
+            action = f"Move {short(rail)} to a slot under the PCIe switch of {gpu.name}"
+            yield Remedy("gpu.affinity", (gpu.name,), action, partial(_move, rail.name, gpu.address))
+
+
+def _memory(server: Server) -> Iterator[Remedy]:
+    if lacking := [f"socket {n}" for n, x in enumerate(server.memory) if x.channels < x.due_channels]:
+        yield Remedy(
+            "host.memory",
+            ("memory",),
+            f"Fit a DIMM in every memory channel of {listed(lacking)}",
+            lambda x: replace(x, memory=tuple(replace(m, channels=m.due_channels) for m in x.memory)),
+        )
+    if slow := [each for each in server.memory if each.mt_s < each.due_mt_s]:
+        yield Remedy(
+            "host.memory",
+            ("speed",),
+            f"Run the memory at {slow[0].due_mt_s} MT/s",
+            lambda x: replace(x, memory=tuple(replace(m, mt_s=m.due_mt_s) for m in x.memory)),
+        )
+
+
+def _mend_wire(lower: str, server: Server) -> Server:
+    return with_wires(server, lambda wire: replace(wire, now=wire.due) if wire.lower == lower else wire)
+
+
+def _mend_nvlink(address: str, server: Server) -> Server:
+    def mend(gpu: Gpu) -> Gpu:
+        return replace(gpu, nvlink_gbyte_s=gpu.due_nvlink_gbyte_s) if gpu.address == address else gpu
+
+    return replace(server, gpus=tuple(map(mend, server.gpus)))
+
+
+def _mend_stall(stall: Stall, server: Server) -> Server:
+    return replace(server, stalls=tuple(each for each in server.stalls if each != stall))
+
+
+def _mend_leaf(name: str, server: Server) -> Server:
+    rails = (replace(x, leaf=mended(x.leaf)) if x.leaf and x.leaf.name == name else x for x in server.rails)
+    return replace(server, rails=tuple(rails))
+
+
+def _change_rail(name: str, change: Callable[[Rail], Rail], server: Server) -> Server:
+    return replace(server, rails=tuple(change(x) if x.name == name else x for x in server.rails))
+
+
+def _move(name: str, address: str, server: Server) -> Server:
+    gpu = next(each for each in server.gpus if each.address == address)
+    return _change_rail(
+        name, lambda x: replace(x, socket=gpu.socket, wires=(x.wires[0], *gpu.wires[1:])), server
+    )

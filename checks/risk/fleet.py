@@ -1,0 +1,114 @@
+"""Scoring every node and cable of a run. Like nodes are solved once."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from railcheck.checks.model.fact import Fleet, derives, publishes
+from railcheck.checks.model.result import PROBLEMS, Judged, Result
+from railcheck.checks.model.risk import Factor, LinkRisk, NodeRisk, Risk
+from railcheck.checks.model.snapshot import Manifest
+from railcheck.checks.risk import stalls
+from railcheck.checks.risk.assess import Assessment, assess
+from railcheck.checks.risk.fabric import FabricModel
+from railcheck.checks.risk.read import EncodedServer
+from railcheck.checks.risk.scenario import Scenario, scenario_of
+from railcheck.checks.risk.server import Leaf, Server
+from railcheck.checks.topology.fabric import Fabric
+from railcheck.inventory.model import Inventory
+
+SECTION = "risk-model"
+NO_FABRIC = "the switch fabric was not read, and is taken to be non-blocking"
+
+
+class RunModel(Struct):
+    """All that it takes to solve any node of a run again."""
+
+    scenario: Scenario
+    servers: list[Server]
+    nodes: dict[str, int]
+    """Each scored node's place in `servers`."""
+
+    def of(self, node: str) -> Server:
+        return self.servers[self.nodes[node]]
+
+
+@dataclass(frozen=True)
+class Modelled:
+    run: RunModel
+    fabrics: list[FabricModel]
+    plugged_into: dict[str, dict[str, str]]
+    """For each host and port, its leaf's port."""
+
+
+def model_run(
+    nodes: Fleet[EncodedServer], fabrics: Fleet[Fabric], inventory: Inventory, results: Iterable[Result] = ()
+) -> Modelled:
+    problems = [each for each in results if each.check in stalls.CHECKS and each.status in PROBLEMS]
+    by_node: dict[str, list[Result]] = {}
+    for problem in problems:
+        by_node.setdefault(problem.node, []).append(problem)
+    models = [FabricModel(each, problems) for each in fabrics.seen.values()]
+    leaves: dict[str, dict[str, Leaf]] = {}
+    plugged_into: dict[str, dict[str, str]] = {}
+    for host, port, leaf, socket in (each for model in models for each in model.sockets()):
+        leaves.setdefault(host, {})[port] = leaf
+        plugged_into.setdefault(host, {})[port] = socket
+    decoded = {each: msgspec.msgpack.decode(each, type=Server) for each in set(nodes.seen.values())}
+    numbers: dict[object, int] = {}
+    run = RunModel(scenario_of(inventory.risk, len(nodes.seen) + len(nodes.unseen)), [], {})
+    for name, encoded in nodes.seen.items():
+        server, its_leaves = decoded[encoded], leaves.get(name, {})
+        above = tuple(its_leaves.get(rail.name) for rail in server.rails)
+        held = stalls.stalls_of(server, by_node[name]) if name in by_node else ()
+        run.nodes[name] = numbers.setdefault((encoded, above, held), len(numbers))
+        if len(numbers) > len(run.servers):
+            rails = tuple(replace(x, leaf=leaf) for x, leaf in zip(server.rails, above, strict=True))
+            unseen = (NO_FABRIC,) if any(x.gbps and not x.leaf for x in rails) else ()
+            run.servers.append(replace(server, rails=rails, stalls=held, unseen=server.unseen + unseen))
+    return Modelled(run, models, plugged_into)
+
+
+@derives
+def modelled(
+    nodes: Fleet[EncodedServer], fabrics: Fleet[Fabric], inventory: Inventory, judged: Judged
+) -> Modelled:
+    return model_run(nodes, fabrics, inventory, judged.results)
+
+
+@publishes(SECTION)
+def run_model(model: Modelled) -> RunModel:
+    return model.run
+
+
+@derives
+def risk(model: Modelled, servers: Fleet[EncodedServer], manifest: Manifest) -> Risk:
+    run = model.run
+    assessments = [assess(server, run.scenario) for server in run.servers]
+    scored = Risk([], [])
+    for name in manifest.nodes:
+        if name in run.nodes:
+            assessment = assessments[run.nodes[name]]
+            scored.nodes.append(replace(assessment.node, node=name))
+            scored.links += _links_of(name, assessment, model.plugged_into.get(name, {}))
+        else:
+            scored.nodes.append(_unscored(name, str(servers.unseen.get(name, "it was not judged"))))
+    for fabric in model.fabrics:
+        scored.links += fabric.links(run.scenario.workload)
+    return scored
+
+
+def _links_of(node: str, assessment: Assessment, plugged_into: dict[str, str]) -> Iterator[LinkRisk]:
+    for (kind, name), link in assessment.links.items():
+        if kind == "port":
+            yield replace(link, node=node, ends=(f"{node} {name}", plugged_into.get(name, "fabric")))
+        else:
+            yield replace(link, node=node)
+
+
+def _unscored(node: str, reason: str) -> NodeRisk:
+    factors = (Factor("unseen", f"not scored: {reason}"),)
+    return NodeRisk(node=node, score=None, basis=None, predicted=None, measured=None, factors=factors)

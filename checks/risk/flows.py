@@ -1,0 +1,174 @@
+"""A workload's flows, each routed as the server's configuration routes it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from railcheck.checks.risk.graph import C2C_GBYTE_S, dram_id, relay_id, short, sockets_id
+from railcheck.checks.risk.scenario import Scenario
+from railcheck.checks.risk.server import Device, Gpu, PartId, Rail, Server, below_meeting, pairs, shared_wires
+
+Direction = Literal["up", "down", "both"]
+"""Up is towards the CPU, or out of the node."""
+Resource = tuple[PartId, Direction]
+FlowKind = Literal["rail", "peer", "burst", "loading", "offload", "checkpoint", "loader", "storage"]
+Detour = Literal["no-gpudirect", "far", "iommu", "acs"]
+
+STAGED = ("no-gpudirect", "far")
+LOADER_PASSES = 2
+"""The loader's processes read each byte and write it to pinned memory."""
+
+
+class Flow(Struct, frozen=True, gc=False):
+    name: str
+    kind: FlowKind
+    demand_gbyte_s: float
+    uses: dict[Resource, float]
+    """How many times each byte of it crosses a resource."""
+    gpu: Gpu | None = None
+    other: Device | None = None
+    """The rail, or the next GPU."""
+    detour: Detour | None = None
+
+
+def _uses(*resources: Iterable[Resource]) -> dict[Resource, float]:
+    uses: dict[Resource, float] = {}
+    for each in resources:
+        for resource in each:
+            uses[resource] = uses.get(resource, 0) + 1
+    return uses
+
+
+def redirecting(a: Device, b: Device) -> list[str]:
+    """The switch ports whose ACS keeps two devices from reaching each other directly."""
+    wires = (*below_meeting(a, b), *below_meeting(b, a)) if shared_wires(a, b) else ()
+    return [wire.upper for wire in wires if wire.redirects]
+
+
+class Router:
+    def __init__(self, server: Server, scenario: Scenario) -> None:
+        self.server, self.workload, self.capacities = server, scenario.workload, scenario.capacities
+
+    def busy(self) -> list[Flow]:
+        """The collective at full rate, with the host's traffic beside it."""
+        rails = self.rail_flows()
+        host = [flow for gpu in self.server.gpus for flow in (*self._copies(gpu), self._loader(gpu))]
+        flows = [*rails, *self._peer_flows(rails), *host, *self._storage()]
+        return [flow for flow in flows if flow.demand_gbyte_s]
+
+    def burst(self) -> list[Flow]:
+        """The start of a step: every GPU fetches its batch at once, as fast as its link should go."""
+        gpus = self.server.gpus
+        return [*map(self.copy_at_full_rate, gpus), *map(self._loader, gpus)]
+
+    def copy_at_full_rate(self, gpu: Gpu) -> Flow:
+        rate = gpu.wires[0].due.gbyte_s * self.capacities.pcie_efficiency if gpu.wires else C2C_GBYTE_S
+        return Flow(f"host copy to {gpu.name}", "burst", rate, _uses(self._host(gpu, "down")), gpu)
+
+    def rail_flows(self) -> list[Flow]:
+        """Each sends and receives at its rate, as a ring does."""
+        paired: list[tuple[Gpu | None, Rail]] = [*pairs(self.server)] or [
+            (None, x) for x in self.server.rails
+        ]
+        sharers = Counter(rail.name for _, rail in paired)
+        flows = []
+        for gpu, rail in paired:
+            demand = self.due_gbyte_s(rail) * self.workload.rail_share / sharers[rail.name]
+            uses = _uses(self.sending(gpu, rail, "up"), self.sending(gpu, rail, "down"))
+            if rail.leaf and self.workload.spine_share:
+                uses[("leaf", rail.name), "up"] = self.workload.spine_share
+            name = f"{gpu.name if gpu else 'host'} over {rail.name}"
+            flows.append(Flow(name, "rail", demand, uses, gpu, rail, gpu and self.detour(gpu, rail)))
+        return flows
+
+    def due_gbyte_s(self, rail: Rail) -> float:
+        return rail.due_gbps * self.capacities.port_efficiency / 8
+
+    def sending(self, gpu: Gpu | None, rail: Rail, way: Direction) -> list[Resource]:
+        """One direction of a rail: up for sending, down for receiving."""
+        port: Resource = (("port", rail.name), way)
+        if gpu is None:
+            return [port, *self._host(rail, "down" if way == "up" else "up")]
+        if not rail.wires:
+            return [port]
+        detour = self.detour(gpu, rail)
+        path = self._between(gpu, rail, detour) if way == "up" else self._between(rail, gpu, detour)
+        return [port, *path, *[(dram_id(gpu.socket), "both")] * (2 if detour in STAGED else 0)]
+
+    def between_gpus(self, gpu: Gpu, other: Gpu) -> list[Resource]:
+        if gpu.due_nvlink_gbyte_s:
+            ends: list[Resource] = [(("nvlink", gpu.address), "up"), (("nvlink", other.address), "down")]
+            return [*ends, (("hbm", gpu.address), "both"), (("hbm", other.address), "both")]
+        return self._between(gpu, other, self.detour(gpu, other))
+
+    def detour(self, gpu: Gpu, other: Device) -> Detour | None:
+        """Why traffic goes through the CPU. NCCL stages in host memory what is farther than PXB."""
+        server = self.server
+        if isinstance(other, Rail) and not server.gpudirect:
+            return "no-gpudirect"
+        if server.coherent or not other.wires:
+            return None
+        if not shared_wires(gpu, other) and not (server.flat and gpu.socket == other.socket):
+            return "far"
+        if server.iommu_translates:
+            return "iommu"
+        return "acs" if redirecting(gpu, other) else None
+
+    def _between(self, source: Device, sink: Device, detour: Detour | None) -> list[Resource]:
+        if detour or self.server.coherent:
+            path = [*self._links(source, "up"), *self._links(sink, "down")]
+            if source.socket != sink.socket:
+                way: Direction = "up" if source.socket < sink.socket else "down"
+                path.append((sockets_id(source.socket, sink.socket), way))
+            ends: tuple[tuple[Device, Direction], ...] = ((source, "up"), (sink, "down"))
+            return path + [(relay_id(x), way) for x, way in ends if isinstance(x, Gpu) and x.wires]
+        shared = shared_wires(source, sink)
+        return [*self._links(source, "up", shared), *self._links(sink, "down", shared)]
+
+    def _links(self, device: Device, way: Direction, less: int = 0) -> list[Resource]:
+        links: list[Resource] = [(("pcie", x.lower), way) for x in device.wires[: len(device.wires) - less]]
+        if isinstance(device, Gpu):
+            links.append((("hbm", device.address), "both"))
+            if self.server.coherent:
+                links.append((("c2c", device.address), way))
+        return links
+
+    def _host(self, device: Device, way: Direction) -> list[Resource]:
+        """To or from the memory of the device's own socket."""
+        return [*self._links(device, way), (dram_id(device.socket), "both")]
+
+    def _peer_flows(self, rails: list[Flow]) -> Iterator[Flow]:
+        """Within the node. Over PCIe, each GPU passes on to the next what it takes from the network."""
+        gpus = self.server.gpus
+        for gpu, other in zip(gpus, (*gpus[1:], *gpus[:1]), strict=True) if len(gpus) > 1 else ():
+            if gpu.due_nvlink_gbyte_s:
+                # Charged to its own links alone, so that a GPU's fault is not also its neighbour's.
+                demand = gpu.due_nvlink_gbyte_s * self.capacities.nvlink_efficiency
+                yield Flow(f"{gpu.name} over NVLink", "peer", demand, _uses(self.between_gpus(gpu, gpu)), gpu)
+            else:
+                demand = sum(flow.demand_gbyte_s for flow in rails if flow.gpu is gpu)
+                uses, name = _uses(self.between_gpus(gpu, other)), f"{gpu.name} to {other.name}"
+                yield Flow(name, "peer", demand, uses, gpu, other, self.detour(gpu, other))
+
+    def _copies(self, gpu: Gpu) -> Iterator[Flow]:
+        load, down, up = self.workload, self._host(gpu, "down"), self._host(gpu, "up")
+        yield Flow(f"data to {gpu.name}", "loading", load.loading_gbyte_s, _uses(down), gpu)
+        yield Flow(f"offload of {gpu.name}", "offload", load.offload_gbyte_s, _uses(down, up), gpu)
+        yield Flow(f"checkpoint of {gpu.name}", "checkpoint", load.checkpoint_gbyte_s, _uses(up), gpu)
+
+    def _loader(self, gpu: Gpu) -> Flow:
+        uses: dict[Resource, float] = {(dram_id(gpu.socket), "both"): LOADER_PASSES}
+        return Flow(f"loader of {gpu.name}", "loader", self.workload.loading_gbyte_s, uses, gpu)
+
+    def _storage(self) -> Iterator[Flow]:
+        for drive in self.server.drives:
+            share = len(self.server.gpus) / len(self.server.drives)
+            jobs: tuple[tuple[str, Direction, float], ...] = (
+                ("reads from", "up", self.workload.loading_gbyte_s),
+                ("writes to", "down", self.workload.checkpoint_gbyte_s),
+            )
+            for verb, way, gbyte_s in jobs:
+                uses = _uses(self._host(drive, way), [(("drive", drive.address), "both")])
+                yield Flow(f"{verb} {short(drive)}", "storage", gbyte_s * share, uses)

@@ -1,0 +1,230 @@
+"""Building a node's `Server` from its facts. Whatever has to be assumed is said."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NewType
+
+import msgspec
+
+from railcheck.checks.facts.gpu.gpudirect import GpuDirect
+from railcheck.checks.facts.gpu.nvlink import NvLinks
+from railcheck.checks.facts.gpu.topo import GpuTopology
+from railcheck.checks.facts.host.memory import Dimms, Numa
+from railcheck.checks.facts.pcie.function import Function
+from railcheck.checks.facts.pcie.iommu import Iommu
+from railcheck.checks.facts.rdma.adapters import Port
+from railcheck.checks.facts.rdma.rails import NVSWITCH_BRIDGE_PORTS, USUAL_GBPS, Rails
+from railcheck.checks.model.fact import Unseen, derives
+from railcheck.checks.risk import specs
+from railcheck.checks.risk.read_bus import Bus
+from railcheck.checks.risk.read_memory import GRACE, memory_by_socket
+from railcheck.checks.risk.server import Device, Gpu, Rail, Server
+from railcheck.checks.rules.pcie.context import PcieView
+from railcheck.checks.rules.pcie.trained import TrainedLinks
+from railcheck.checks.topology.pci import one_per_card
+from railcheck.inventory.profile import Profile
+
+EncodedServer = NewType("EncodedServer", bytes)
+"""Small to keep for every node, and quick to compare."""
+
+MAX_DEVICES = 64
+
+
+@dataclass(frozen=True)
+class Peering:
+    nvlinks: NvLinks | None
+    topology: GpuTopology | None
+    gpudirect: GpuDirect | None
+    iommu: Iommu | None
+
+
+@derives
+def peering(
+    nvlinks: NvLinks | None, topology: GpuTopology | None, gpudirect: GpuDirect | None, iommu: Iommu | None
+) -> Peering:
+    return Peering(nvlinks, topology, gpudirect, iommu)
+
+
+@derives
+def encoded_server(
+    view: PcieView,
+    trained: TrainedLinks,
+    rails: Rails | None,
+    peers: Peering,
+    numa: Numa | None,
+    dimms: Dimms | None,
+    want: Profile,
+) -> EncodedServer:
+    if view.no_tree:
+        raise view.no_tree
+    tree = view.tree
+    if not tree.nics:
+        raise Unseen("no RDMA adapter was seen on the PCI bus, so there is no rail to score", not_asked=True)
+    if not trained.links:
+        raise Unseen(f"no PCIe link of a GPU or an adapter was shown: {tree.hidden}", not_asked=tree.saved)
+    bus = Bus(view, trained, want.pcie, numa)
+    gpus = tuple(_gpus(bus, peers, want))
+    ports = _rails_seen(bus, rails, want) if rails and rails.ports else tuple(_rails_on_bus(bus, want))
+    if max(len(gpus), len(ports)) > MAX_DEVICES:
+        raise Unseen(f"the model takes at most {MAX_DEVICES} GPUs and {MAX_DEVICES} rails")
+    memory = memory_by_socket(None if view.virtual else dimms, numa, bus.socket_of_node, want.host)
+    translates = peers.iommu and peers.iommu.translated and not (view.virtual or view.grace or bus.uses_ats)
+    server = Server(
+        gpus=gpus,
+        rails=ports,
+        drives=tuple(_drives(bus)),
+        memory=(GRACE,) * len(memory) if view.grace else memory,
+        gpudirect=not (gpus and peers.gpudirect and peers.gpudirect.path == "none"),
+        iommu_translates=bool(gpus and translates),
+        coherent=view.grace,
+        flat=view.virtual or not all(tree.is_placed(x.address) for x in (*tree.gpus, *tree.nics)),
+    )
+    unseen = tuple(_unseen(server, bus, peers))
+    return EncodedServer(msgspec.msgpack.encode(msgspec.structs.replace(server, unseen=unseen)))
+
+
+def _gpus(bus: Bus, peers: Peering, want: Profile) -> Iterator[Gpu]:
+    functions = one_per_card(bus.tree.gpus)
+    known = [bus.view.gpus.get(each.address) for each in functions]
+    numbered = all(known) or not bus.view.gpus
+    names = [
+        gpu.label if gpu else f"GPU{n}" if numbered else f"GPU {function.address}"
+        for n, (gpu, function) in enumerate(zip(known, functions, strict=True))
+    ]
+    read = _nvlinks_read(peers.nvlinks)
+    switched = len(functions) > 1 and _joined_by_nvlink(bus, functions, peers.topology, want)
+    fastest = max((x for each in read.values() for x in each), default=0)
+    most = max([want.gpu.nvlinks or 0, *map(len, read.values())])
+    for name, gpu, function in zip(names, known, functions, strict=True):
+        spec = specs.gpu_spec(gpu.name if gpu else function.name, function.device)
+        due = round(most * fastest or spec.nvlink_gbyte_s or specs.GPUS["A100"].nvlink_gbyte_s, 1)
+        now = round(sum(read[name]), 1) if name in read else due
+        yield Gpu(
+            name=name,
+            address=function.address,
+            socket=bus.socket(function),
+            wires=() if bus.view.grace else bus.wires(function),
+            hbm_gbyte_s=spec.hbm_gbyte_s,
+            nvlink_gbyte_s=now if switched else 0,
+            due_nvlink_gbyte_s=due if switched else 0,
+            nvlink_origin="read" if name in read else "assumed",
+        )
+
+
+def _nvlinks_read(nvlinks: NvLinks | None) -> dict[str, list[float]]:
+    shown = (x for x in (nvlinks.gpus if nvlinks else ()) if x.links.state in ("listed", "inactive"))
+    return {each.label: list(each.links.gbyte_s.values()) for each in shown}
+
+
+def _joined_by_nvlink(bus: Bus, gpus: list[Function], topology: GpuTopology | None, want: Profile) -> bool:
+    """Cards bridged in pairs do not count: their ring still crosses PCIe."""
+    if want.gpu.interconnect:
+        return want.gpu.interconnect == "nvlink"
+    if bus.tree.nvswitches or any(specs.is_sxm(each.name, each.device) for each in gpus):
+        return True
+    reach = (sum(map(bool, each.values())) for each in topology.nvlinks.values()) if topology else ()
+    return max(reach, default=0) >= min(2, len(gpus) - 1)
+
+
+def _rails_seen(bus: Bus, rails: Rails, want: Profile) -> tuple[Rail, ...]:
+    places = _places(bus, rails)
+    if places is None:
+        return tuple(_rails_on_bus(bus, want))
+    fastest: dict[str, float] = {}
+    for port in rails.active:
+        chip = rails.adapter(port).hca_type
+        fastest[chip] = max(fastest.get(chip, 0), port.rate_gbps or 0)
+    found = [
+        _rail(bus, port, function, want.rdma.rate_gbps or _usual(rails, port, function, fastest))
+        for port, function in zip(rails.ports, places, strict=True)
+    ]
+    lacking = (want.rdma.rails or 0) - len(found) - len(rails.absent)
+    names = [*rails.absent, *(f"number {len(found) + n + 1}" for n in range(min(lacking, MAX_DEVICES)))]
+    due = max(each.due_gbps for each in found)
+    return (*found, *(Rail(name=x, address="", socket=0, wires=(), gbps=0, due_gbps=due) for x in names))
+
+
+def _places(bus: Bus, rails: Rails) -> list[Function] | None:
+    """ibstat gives no address, but the kernel numbers adapters in the order of the bus."""
+    adapters = list(rails.adapters.adapters.values())
+    functions = {x.name: bus.tree.functions.get(x.address) for x in adapters}
+    if not any(each.address for each in adapters) and len(adapters) == len(bus.tree.nics):
+        functions = dict(zip(functions, bus.tree.nics, strict=True))
+    places = [function for port in rails.ports if (function := functions[port.adapter])]
+    return places if len(places) == len(rails.ports) else None
+
+
+def _usual(rails: Rails, port: Port, function: Function, fastest: dict[str, float]) -> float:
+    chip = rails.adapter(port).hca_type
+    return fastest.get(chip) or USUAL_GBPS.get(chip) or specs.nic_gbps(function.name, function.device)
+
+
+def _rail(bus: Bus, port: Port, function: Function, due_gbps: float) -> Rail:
+    gbps = (port.rate_gbps or due_gbps) if port.active else 0
+    return Rail(
+        name=port.name,
+        address=function.address,
+        socket=bus.socket(function),
+        wires=bus.wires(function),
+        gbps=gbps,
+        due_gbps=due_gbps,
+        origin="assumed" if port.active and not port.rate_gbps else "read",
+    )
+
+
+def _rails_on_bus(bus: Bus, want: Profile) -> Iterator[Rail]:
+    """One for each card of the fastest model."""
+    functions = Counter(each.card for each in bus.tree.nics)
+    cards = one_per_card(bus.tree.nics)
+    cards = [each for each in cards if functions[each.card] != NVSWITCH_BRIDGE_PORTS] or cards
+    rates = [specs.nic_gbps(each.name, each.device) for each in cards]
+    gbps = want.rdma.rate_gbps or max(rates)
+    for card in (each for each, rate in zip(cards, rates, strict=True) if rate == max(rates)):
+        yield Rail(
+            name=f"NIC {card.address}",
+            address=card.address,
+            socket=bus.socket(card),
+            wires=bus.wires(card),
+            gbps=gbps,
+            due_gbps=gbps,
+            origin="assumed",
+        )
+
+
+def _drives(bus: Bus) -> Iterator[Device]:
+    for each in one_per_card(bus.tree.nvmes)[:MAX_DEVICES]:
+        name = f"NVMe {each.address}"
+        yield Device(name=name, address=each.address, socket=bus.socket(each), wires=bus.wires(each))
+
+
+def _unseen(server: Server, bus: Bus, peers: Peering) -> Iterator[str]:
+    if guessed := [each for each in server.rails if each.origin == "assumed"]:
+        yield f"port states were not seen, and {guessed[0].gbps:g} Gb/s is assumed from the adapter's model"
+    if bus.assumed:
+        yield f"{len(bus.assumed)} PCIe links were not read, and are taken to be whole"
+    if server.memory[0].origin == "assumed" and not server.coherent:
+        yield f"memory channels were not seen, and {server.memory[0].channels} for each socket are assumed"
+    if not server.gpus:
+        if bus.tree.saved and not bus.tree.whole:
+            yield "the saved output shows no GPU, so the rails are scored from host memory"
+        return
+    if server.flat:
+        yield "the PCIe switches are hidden, and each GPU is taken to share one with its NIC"
+    elif not all(x.capabilities_visible for gpu in bus.tree.gpus for x in _switch_ports(bus, gpu)):
+        yield "ACS was not shown, and is taken to be off"
+    unread = {
+        "GPUDirect RDMA": peers.gpudirect is None,
+        "the IOMMU": peers.iommu is None or peers.iommu.mode == "unknown",
+        "NVLink": any(x.due_nvlink_gbyte_s and x.nvlink_origin == "assumed" for x in server.gpus),
+    }
+    if names := [name for name, lacking in unread.items() if lacking]:
+        yield f"not seen, and taken to be in order: {', '.join(names)}"
+
+
+def _switch_ports(bus: Bus, gpu: Function) -> list[Function]:
+    """Those between a GPU and the adapters that share its root port."""
+    tree = bus.tree
+    root = tree.path_to_root(gpu.address)[-1]
+    near = [nic for nic in tree.nics if tree.path_to_root(nic.address)[-1] is root]
+    return [port for nic in near for port in tree.peer_path(gpu.address, nic.address)]

@@ -1,0 +1,71 @@
+"""What a server is scored for: a workload, and the capacities that no command can read."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from railcheck.inventory.settings.risk import RiskSettings
+from railcheck.inventory.yamlfile import load_yaml
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    """`WorkloadSettings` describes the fields."""
+
+    name: str
+    rail_share: float
+    spine_share: float
+    loading_gbyte_s: float
+    offload_gbyte_s: float
+    checkpoint_gbyte_s: float
+    copy_share: float
+    compute_s: float
+    network_gbyte: float
+    overlap: float
+
+
+class Capacities(Struct, frozen=True, kw_only=True):
+    """`MeasuredCapacities` describes the fields."""
+
+    # 256 bytes of payload in a packet of 280, less 5% for acknowledgements and flow control.
+    pcie_efficiency: float = 0.87
+    port_efficiency: float = 0.97
+    nvlink_efficiency: float = 0.78
+    dram_efficiency: float = 0.75
+    socket_link_gbyte_s: float = 90
+    relay_gbyte_s: float = 32
+    measured: tuple[str, ...] = ()
+    """The fields that the site has measured."""
+
+
+class Scenario(Struct, frozen=True):
+    workload: Workload
+    capacities: Capacities
+    job_nodes: int
+
+
+@cache
+def _shipped() -> dict[str, dict[str, Any]]:
+    listed = load_yaml(Path(__file__).with_name("workloads.yaml"))
+    return {name: listed["data-parallel"] | fields for name, fields in listed.items()}
+
+
+def workload_of(settings: RiskSettings, name: str) -> Workload:
+    own = settings.workloads.get(name)
+    if own is None:
+        fields = _shipped()[name]
+    else:
+        # A site's workload under a shipped name adjusts that one.
+        base = name if name in _shipped() and own.extends == "data-parallel" else own.extends
+        fields = _shipped()[base] | own.model_dump(exclude_none=True, exclude={"extends"})
+    return Workload(name=name, **{key: float(value) for key, value in fields.items()})
+
+
+def scenario_of(settings: RiskSettings, nodes: int) -> Scenario:
+    measured = settings.measured.model_dump(exclude_none=True)
+    return Scenario(
+        workload_of(settings, settings.workload),
+        Capacities(**measured, measured=tuple(measured)),
+        settings.job_nodes or max(2, nodes),
+    )

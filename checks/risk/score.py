@@ -1,0 +1,162 @@
+"""How much of its bandwidth each rail keeps, and where it loses the rest."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from railcheck.checks.risk.flows import Flow, Resource, Router
+from railcheck.checks.risk.graph import Part, parts_of
+from railcheck.checks.risk.scenario import Scenario
+from railcheck.checks.risk.server import PartId, Rail, Server, Stall, repaired
+from railcheck.checks.risk.solver import TOLERANCE, Allocation, Rival, contested, fair_rate, max_min
+
+SCORED = ("rail", "peer", "burst")
+
+
+class Squeeze(NamedTuple):
+    """One flow at one resource that cannot give it all that it asks for."""
+
+    share: float
+    flow: Flow
+    resource: Resource
+    rivals: tuple[Flow, ...]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The three ways in which a rail, or a link, loses bandwidth."""
+
+    squeeze: Squeeze | None
+    """The collective's tightest."""
+    late: Squeeze | None
+    """The tightest of the host copies that the collective waits for."""
+    stalls: tuple[Stall, ...]
+    copy_share: float
+
+    @property
+    def bandwidth_kept(self) -> float:
+        return (self.squeeze.share if self.squeeze else 1) * prod(1 - each.share for each in self.stalls)
+
+    @property
+    def pace_kept(self) -> float:
+        """Amdahl's law: only the share of the step that is copying slows down."""
+        if self.late is None or not self.copy_share:
+            return 1
+        return self.late.share / (self.late.share * (1 - self.copy_share) + self.copy_share)
+
+    @property
+    def score(self) -> float:
+        return points(self.bandwidth_kept * self.pace_kept)
+
+
+@dataclass(frozen=True)
+class RailOutcome:
+    rail: Rail
+    flows: list[Flow]
+    loss: Loss
+
+    @property
+    def demand_gbyte_s(self) -> float:
+        return sum(flow.demand_gbyte_s for flow in self.flows)
+
+    @property
+    def gbyte_s(self) -> float:
+        return self.demand_gbyte_s * self.loss.bandwidth_kept
+
+
+@dataclass(frozen=True)
+class Outcome:
+    server: Server
+    scenario: Scenario
+    parts: dict[PartId, Part]
+    flows: list[Flow]
+    squeezes: list[Squeeze]
+    rails: list[RailOutcome]
+
+    @property
+    def score(self) -> float:
+        return max(each.loss.score for each in self.rails)
+
+    @property
+    def gbyte_s(self) -> float:
+        return sum(each.gbyte_s for each in self.rails)
+
+    def loss_at(self, part: PartId) -> Loss:
+        squeezes = [each for each in self.squeezes if each.resource[0] == part]
+        return _loss(squeezes, [each for each in self.server.stalls if each.part == part], self.scenario)
+
+
+def points(kept: float) -> float:
+    return round(100 * (1 - min(1.0, max(0.0, kept))), 1)
+
+
+def capacities_of(flows: list[Flow], parts: dict[PartId, Part]) -> dict[Resource, float]:
+    return {resource: parts[resource[0]].gbyte_s for flow in flows for resource in flow.uses}
+
+
+def share_out(flows: list[Flow], parts: dict[PartId, Part]) -> Allocation[Resource]:
+    return max_min([(flow.demand_gbyte_s, flow.uses) for flow in flows], capacities_of(flows, parts))
+
+
+@lru_cache(maxsize=64)
+def evaluate(server: Server, scenario: Scenario) -> Outcome:
+    parts, router = parts_of(server, scenario.capacities), Router(server, scenario)
+    busy = router.busy()
+    busy_rates, burst_rates = _healthy_rates(repaired(server), scenario)
+    squeezes = [*_squeezes(busy, parts, busy_rates), *_squeezes(router.burst(), parts, burst_rates)]
+    rails = []
+    for rail in server.rails:
+        own = [flow for flow in busy if flow.kind == "rail" and flow.other is rail]
+        gpus = {flow.gpu.address for flow in own if flow.gpu}
+        felt = [
+            each
+            for each in squeezes
+            if (each.flow.other is rail if each.flow.kind == "rail" else _of(each.flow, gpus))
+        ]
+        stalls = _stalls_on(server, own, [flow for flow in busy if flow.kind != "rail" and _of(flow, gpus)])
+        rails.append(RailOutcome(rail, own, _loss(felt, stalls, scenario)))
+    return Outcome(server, scenario, parts, busy, squeezes, rails)
+
+
+def _of(flow: Flow, gpus: set[str]) -> bool:
+    return flow.gpu is not None and flow.gpu.address in gpus
+
+
+def _stalls_on(server: Server, own: list[Flow], of_its_gpus: list[Flow]) -> list[Stall]:
+    if not server.stalls:
+        return []
+    crossed = {part for flow in (*own, *of_its_gpus) for part, _ in flow.uses}
+    return [each for each in server.stalls if each.part in crossed or each.part[0] == "node"]
+
+
+def _loss(squeezes: list[Squeeze], stalls: list[Stall], scenario: Scenario) -> Loss:
+    def tightest(bursts: bool) -> Squeeze | None:
+        among = (each for each in squeezes if (each.flow.kind == "burst") == bursts)
+        return min(among, key=lambda each: round(each.share, 9), default=None)
+
+    return Loss(tightest(False), tightest(True), tuple(stalls), scenario.workload.copy_share)
+
+
+@lru_cache(maxsize=64)
+def _healthy_rates(healthy: Server, scenario: Scenario) -> tuple[list[float], list[float]]:
+    parts, router = parts_of(healthy, scenario.capacities), Router(healthy, scenario)
+    return share_out(router.busy(), parts).rates, share_out(router.burst(), parts).rates
+
+
+def _squeezes(flows: list[Flow], parts: dict[PartId, Part], healthy_rates: list[float]) -> list[Squeeze]:
+    """Rivals keep the rate that they have on the healthy server, so that no fault frees bandwidth.
+
+    With no fault, each flow's tightest squeeze is exactly its max-min fair rate.
+    """
+    capacities = capacities_of(flows, parts)
+    found = []
+    for resource, users in contested([(x.demand_gbyte_s, x.uses) for x in flows], capacities).items():
+        for n in users:
+            if (flow := flows[n]).kind in SCORED:
+                others = [each for each in users if each != n]
+                rivals = [Rival(healthy_rates[each], flows[each].uses[resource]) for each in others]
+                share = fair_rate(capacities[resource], flow.uses[resource], rivals) / flow.demand_gbyte_s
+                if share < 1 - TOLERANCE:
+                    found.append(Squeeze(share, flow, resource, tuple(flows[each] for each in others)))
+    return found

@@ -1,0 +1,46 @@
+"""Makers' figures for hardware that the evidence names and does not describe."""
+
+from typing import NamedTuple
+
+
+class GpuSpec(NamedTuple):
+    hbm_gbyte_s: float
+    nvlink_gbyte_s: float
+    """One way, over all links of the SXM module; PCIe cards have none to speak of."""
+    pcie_generation: int
+    sxm_devices: tuple[int, ...] = ()
+
+
+GPUS = {
+    "B200": GpuSpec(8000, 18 * 53.125, 5, (0x2901,)),
+    "H200": GpuSpec(4800, 18 * 26.562, 5, (0x2335,)),
+    "H100": GpuSpec(3350, 18 * 26.562, 5, (0x2330,)),
+    "A100": GpuSpec(2039, 12 * 25, 4, (0x20B0, 0x20B2)),
+    "L40S": GpuSpec(864, 0, 4),
+}
+OTHER_GPU = GpuSpec(900, 0, 4)
+
+_NICS = (
+    ("ConnectX-8", 0x1023, 800),
+    ("ConnectX-7", 0x1021, 400),
+    ("BlueField-3", 0xA2DC, 400),
+    ("ConnectX-6 Lx", 0x101F, 25),
+    ("ConnectX-6 Dx", 0x101D, 100),
+    ("ConnectX-6", 0x101B, 200),
+    ("ConnectX-4 Lx", 0x1015, 25),
+    ("ConnectX-3", 0x1003, 56),
+)
+OTHER_NIC_GBPS = 100
+
+
+def gpu_spec(name: str, device: int | None) -> GpuSpec:
+    return next((x for model, x in GPUS.items() if model in name or device in x.sxm_devices), OTHER_GPU)
+
+
+def is_sxm(name: str, device: int | None) -> bool:
+    return "SXM" in name or any(device in each.sxm_devices for each in GPUS.values())
+
+
+def nic_gbps(name: str, device: int | None) -> float:
+    """The rate that a card of this model is usually bought for."""
+    return next((gbps for model, its, gbps in _NICS if model in name or device == its), OTHER_NIC_GBPS)

@@ -1,0 +1,71 @@
+"""Findings that hold traffic up without lowering any rate that can be read."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from railcheck.checks.model.result import Result, Status
+from railcheck.checks.risk.graph import short
+from railcheck.checks.risk.server import Kind, PartId, Server, Stall
+
+SHARES = {Status.WARN: 0.1, Status.FAIL: 0.25}
+"""Counters do not say what errors cost, so these are weights that rank a part, not predictions."""
+
+
+class _Rule(NamedTuple):
+    kind: Kind
+    words: str
+    action: str
+
+
+_CABLE_ERRORS = _Rule("port", "counts errors", "Clean or replace the cable of {}")
+_RULES = {
+    "pcie.errors": _Rule("pcie", "counts errors", "Reseat the card and riser on {}"),
+    "pcie.ordering": _Rule("pcie", "is set up for slow transfers", "Correct the PCIe settings of {}"),
+    "gpu.nvlink": _Rule("nvlink", "counts errors", "Reset the GPU, and replace it if {} still counts errors"),
+    "rdma.counters": _CABLE_ERRORS,
+    "fabric.errors": _CABLE_ERRORS,
+    "rdma.cable": _Rule("port", "has a poor cable", "Replace the cable of {}"),
+    "rdma.logs": _Rule("port", "has flapped or failed", "Find why {} flaps or fails"),
+    "rdma.roce": _Rule("port", "is paused or set up wrongly for RoCE", "Correct the RoCE set-up of {}"),
+    "fabric.congestion": _Rule("port", "is held back by congestion", "Relieve the congestion at {}"),
+}
+_OUTAGES = {
+    "gpu.count": _Rule("node", "lacks a working GPU", "Bring every GPU back"),
+    "gpu.nvlink": _Rule("node", "has no working NVLink fabric", "Bring the NVLink fabric up"),
+}
+CHECKS = frozenset(_RULES) | frozenset(_OUTAGES)
+
+
+def stalls_of(server: Server, problems: Iterable[Result]) -> tuple[Stall, ...]:
+    """One for each part and symptom: two checks that read the same errors count once."""
+    worst: dict[tuple[PartId, str], Stall] = {}
+    for result in problems:
+        for stall in _stalls(server, result):
+            key = stall.part, stall.words
+            if key not in worst or stall.share > worst[key].share:
+                worst[key] = stall
+    return tuple(worst[key] for key in sorted(worst))
+
+
+def _stalls(server: Server, result: Result) -> Iterator[Stall]:
+    check, component = result.check, result.component
+    if result.status is Status.FAIL and (check == "gpu.count" or (check in _OUTAGES and component is None)):
+        yield Stall(("node", ""), 1, *_OUTAGES[check][1:], check, component)
+    elif rule := _RULES.get(check):
+        for part in _parts_named(server, rule.kind, result):
+            yield Stall(part, SHARES[result.status], rule.words, rule.action, check, component)
+
+
+def _parts_named(server: Server, kind: Kind, result: Result) -> list[PartId]:
+    name = result.component
+    if kind == "port":
+        return [(kind, x.name) for x in server.rails if name in (x.name, short(x), x.address)]
+    if kind == "nvlink":
+        # A link that is down or slow is in the graph already.
+        whole = [
+            x for x in server.gpus if x.nvlink_gbyte_s >= x.due_nvlink_gbyte_s or " counts " in result.message
+        ]
+        return [(kind, x.address) for x in whole if x.due_nvlink_gbyte_s and name in (x.name, x.address)]
+    return [
+        (kind, x.lower) for x in server.wires.values() if name and name[:-1] in (x.lower[:-1], x.upper[:-1])
+    ][:1]

@@ -1,0 +1,142 @@
+"""The causal path of a loss, in words, and its failure mode."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from railcheck.checks.model.risk import Factor, Mode
+from railcheck.checks.risk.flows import STAGED, Flow, redirecting
+from railcheck.checks.risk.graph import Part, short
+from railcheck.checks.risk.score import Loss, Outcome, Squeeze
+
+NOTABLE_SHARE = 0.02
+"""A smaller loss is within the error of the model's assumptions, and is not worth a sentence."""
+
+_RIVALS = {
+    "rail": "other rails",
+    "peer": "GPU-to-GPU traffic",
+    "burst": "the other GPUs' copies",
+    "loading": "host copies",
+    "offload": "offload traffic",
+    "checkpoint": "checkpoints",
+    "loader": "the data loader",
+    "storage": "NVMe traffic",
+}
+_HOST_TRAFFIC = ("loading", "offload", "checkpoint", "loader", "storage")
+
+
+class Cause(NamedTuple):
+    lost: float
+    factor: Factor
+    mode: Mode
+    limit: str
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    words = list(dict.fromkeys(names))
+    if len(words) > most + 1:
+        words[most:] = [f"{len(words) - most} more"]
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def causes(outcome: Outcome, loss: Loss) -> list[Cause]:
+    """The greatest first."""
+    notable = (each for each in _causes(outcome, loss) if each.lost >= NOTABLE_SHARE)
+    return sorted(notable, key=lambda each: -each.lost)
+
+
+def _causes(outcome: Outcome, loss: Loss) -> Iterator[Cause]:
+    for stall in loss.stalls:
+        part = outcome.parts.get(stall.part)
+        label = part.label if part else "the node"
+        cost = "so no job can use it" if stall.share == 1 else f"counted as a loss of {stall.share:.0%}"
+        factor = Factor("stall", f"{label} {stall.words} ({stall.check}), {cost}")
+        yield Cause(stall.share, factor, "stall-cascade", label)
+    if squeeze := loss.squeeze:
+        part = outcome.parts[squeeze.resource[0]]
+        name = squeeze.flow.detour if _is_detoured(squeeze, part) else None
+        factor = Factor(name or part.id[0], f"{_path(squeeze, part)}, so {_gets(outcome, squeeze)}")
+        yield Cause(1 - squeeze.share, factor, _mode(squeeze, part), part.label)
+    if (late := loss.late) and late.flow.gpu and not (squeeze and squeeze.share == 0):
+        part = outcome.parts[late.resource[0]]
+        detail = (
+            f"{_state(late, part)}, so with every GPU loading {late.flow.gpu.name} copies at {_rate(late)} "
+            f"and comes {1 - loss.pace_kept:.0%} of a step late to each collective"
+        )
+        yield Cause(1 - loss.pace_kept, Factor("host-copies", detail), "stall-cascade", part.label)
+
+
+def _is_detoured(squeeze: Squeeze, part: Part) -> bool:
+    """Whether the detour is why the flow is at this part at all."""
+    flow = squeeze.flow
+    own = {("pcie", device.wires[0].lower) for device in (flow.gpu, flow.other) if device and device.wires}
+    return bool(flow.detour) and part.id[0] not in ("port", "leaf", "hbm") and part.id not in own
+
+
+def _mode(squeeze: Squeeze, part: Part) -> Mode:
+    if part.gbyte_s == 0 or part.id[0] in ("port", "leaf", "nvlink"):
+        return "stall-cascade"
+    if _is_detoured(squeeze, part) and squeeze.flow.kind == "rail" and squeeze.flow.detour in STAGED:
+        return "bandwidth-contention"
+    if any(each.kind in _HOST_TRAFFIC for each in squeeze.rivals):
+        return "dma-nic-conflict"
+    return "stall-cascade" if part.fault else "bandwidth-contention"
+
+
+def _path(squeeze: Squeeze, part: Part) -> str:
+    if not _is_detoured(squeeze, part):
+        return _state(squeeze, part)
+    flow = squeeze.flow
+    times = {1: "", 2: " twice"}.get(int(weight := flow.uses[squeeze.resource]), f" {weight:g} times")
+    fault = f" (which {part.fault})" if part.fault else ""
+    crossed = f"root port {part.ends[1]}" if _is_root_link(flow, part) else part.label
+    shared = f", which it shares with {_rivals(squeeze)}" if squeeze.rivals else ""
+    return f"{_detour(flow)} crosses {crossed}{fault}{times}{shared}"
+
+
+def _is_root_link(flow: Flow, part: Part) -> bool:
+    return any(x and x.wires and part.id == ("pcie", x.wires[-1].lower) for x in (flow.gpu, flow.other))
+
+
+def _detour(flow: Flow) -> str:
+    assert flow.gpu and flow.other
+    gpu, other = flow.gpu.name, short(flow.other)
+    traffic = f"{gpu}'s traffic to {other}"
+    if flow.detour == "acs":
+        return f"ACS redirect on {listed(redirecting(flow.gpu, flow.other))}, so {traffic}"
+    if flow.detour == "iommu":
+        return f"the IOMMU translates DMA, so {traffic}"
+    if flow.detour == "no-gpudirect":
+        return f"no GPUDirect RDMA, so {traffic} is staged in host memory and"
+    where = "share no PCIe switch" if flow.gpu.socket == flow.other.socket else "are on different sockets"
+    staged = " is staged in host memory and" if flow.kind == "rail" else ""
+    return f"{gpu} and {other} {where}, so their traffic{staged}"
+
+
+def _state(squeeze: Squeeze, part: Part) -> str:
+    state = part.fault or f"carries {part.gbyte_s:.1f} GB/s{f' ({part.spec})' if part.spec else ''}"
+    shared = f" and is shared with {_rivals(squeeze)}" if squeeze.rivals and part.gbyte_s else ""
+    return f"{part.label} {state}{shared}"
+
+
+def _rivals(squeeze: Squeeze) -> str:
+    def name(rival: Flow) -> str:
+        same_port = rival.kind == "rail" and rival.other is squeeze.flow.other
+        return "the rail's other GPUs" if same_port else _RIVALS[rival.kind]
+
+    if squeeze.flow.kind == "peer":
+        return listed("rail traffic" if each.kind == "rail" else name(each) for each in squeeze.rivals)
+    return listed(map(name, squeeze.rivals))
+
+
+def _rate(squeeze: Squeeze) -> str:
+    demand = squeeze.flow.demand_gbyte_s
+    return f"{demand * squeeze.share:.1f} of {demand:.1f} GB/s"
+
+
+def _gets(outcome: Outcome, squeeze: Squeeze) -> str:
+    flow = squeeze.flow
+    if flow.kind == "peer":
+        return f"traffic from {flow.name} gets {_rate(squeeze)}"
+    number, rail = next((n, x) for n, x in enumerate(outcome.rails) if x.rail is flow.other)
+    whose = f"{flow.gpu.name}'s share of " if flow.gpu and len(rail.flows) > 1 else ""
+    return f"{whose}rail {number} gets {_rate(squeeze)}"
