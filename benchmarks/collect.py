@@ -14,7 +14,6 @@ import argparse
 import json
 import os
 import resource
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -110,13 +109,11 @@ def against_parallel_shells(options: argparse.Namespace) -> None:
             measure("clush", ["clush", "-S", "-n", "-t", PATIENCE_S, "-o", config, *targets, "collector"]),
         ]
     peer_wall_s, peer_cpu_s = min(peers)
-    print(
-        f"of the faster peer: {wall_s / peer_wall_s:.2f} x wall (target 1), {cpu_s / peer_cpu_s:.2f} x CPU (0.5)"
-    )
+    print(f"wall {wall_s / peer_wall_s:.2f} (target 1), CPU {cpu_s / peer_cpu_s:.2f} (0.5) of the faster")
 
 
 def against_ansible(options: argparse.Namespace) -> None:
-    """Ansible at its best: pipelining, shared connections, no facts, no sudo, and no pause between samples."""
+    """Ansible at its best: pipelining, shared connections, and no facts, sudo or pause between samples."""
     commands = {each.name: each for each in builtin().commands(Scope.NODE)}
     with served(options.nodes) as (fleet, records):
         tasks = []
@@ -140,7 +137,7 @@ def against_ansible(options: argparse.Namespace) -> None:
             ANSIBLE_PYTHON_INTERPRETER="/usr/bin/python3",
             ANSIBLE_HOME=str(fleet.folder / "ansible"),
             ANSIBLE_SSH_CONTROL_PATH_DIR=str(fleet.folder),
-            ANSIBLE_SSH_ARGS=f"-F {shlex.quote(str(fleet.ssh_config))} -o ControlMaster=auto -o ControlPersist=5s",
+            ANSIBLE_SSH_ARGS=f"-F {fleet.ssh_config} -o ControlMaster=auto -o ControlPersist=5s",
         )
     print(f"{ansible_s / wall_s:.1f} times faster than Ansible (target 10)")
 

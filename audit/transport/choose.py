@@ -11,6 +11,7 @@ from railcheck.audit.transport.overrides import Connection
 from railcheck.audit.transport.process import LocalCarrier
 from railcheck.audit.transport.slurm import SlurmCarrier
 from railcheck.checks.model.snapshot import Failure
+from railcheck.inventory.errors import InputError
 from railcheck.inventory.model import Inventory, Node
 
 WIND_DOWN_S = 2
@@ -62,15 +63,17 @@ class LiveTransport(Transport):
                 return Completed(failure=CANCELLED, started=False)
             carrier = self._carrier(settings.transport)
             self._running.add(exchange)
-        errors: list[Exception] = []
+        errors: list[InputError] = []
 
         def carry() -> None:
             try:
                 carrier.carry(node.name, settings, exchange)
             except NotReachedError as error:
                 exchange.stop(error.failure)
-            except Exception as error:
+            except InputError as error:
                 errors.append(error)
+            except Exception as error:  # One node's surprise must not cost the rest of the fleet.
+                exchange.stop(Failure("not-seen", f"internal error: {type(error).__name__}: {error}"))
             finally:
                 exchange.stopped.set()
 

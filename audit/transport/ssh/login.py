@@ -102,9 +102,8 @@ def _chosen(supported: tuple[str, ...], setting: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(chosen))
 
 
-@cache
 def _empty_config() -> Any:
-    """Fabric is told everything, and must not read its own files or the SSH configuration again."""
+    """Fabric is told everything and reads no file. A connection writes to its config, so none is shared."""
     return fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
 
 

@@ -106,7 +106,8 @@ def statuses_by_node(document, check):
 def test_no_fault_gives_a_false_pass_a_hang_or_an_orphan(railcheck, tmp_path, monkeypatch, seed, nodes):
     monkeypatch.setattr(script, "SAMPLE_GAP_S", 1)
     (cluster, check), chance, mark = defective_cluster(seed, nodes), random.Random(seed), secrets.token_hex(8)
-    commands = builtin().commands_of(builtin().checks[check].judge)
+    behind = builtin().commands_of(builtin().checks[check].stages[0])
+    commands = [each for each in behind if each.collected and each.scope is Scope.NODE]
     kinds = dict(zip(cluster.by_name, KINDS * nodes, strict=False))
     with contextlib.ExitStack() as stack:
         environment = [f"SetEnv HOME={tmp_path} MARK={mark}"]
