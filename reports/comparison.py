@@ -25,6 +25,7 @@ def compare(results: Results, node: str, reference: Results, other: str) -> list
             here.keys() & there.keys(), key=lambda check: (-GRAVITY[here[check].status], check)
         )
         if here[check].status != there[check].status
+        and max(GRAVITY[here[check].status], GRAVITY[there[check].status]) > GRAVITY[Status.PASS]
         and not here[check].caused_by
         and not there[check].caused_by
     ]

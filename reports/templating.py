@@ -11,7 +11,7 @@ from railcheck.reports.text import counted, printable
 _MARKDOWN_SYNTAX = re.compile(
     r"[\\`*\[\]<>|~&$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=\w):(?=//)|(?<=www)\."
 )
-_BLOCK_MARKER = re.compile(r"^(\s*\d*)([#+=.)-])")
+_BLOCK_MARKER = re.compile(r"^(\s*(?=[#+=-])|\s*\d+(?=[.)](?: |$)))")
 
 
 class Verbatim(str):
@@ -22,12 +22,7 @@ def markdown_text(value: object) -> str:
     if isinstance(value, Verbatim):
         return value
     escaped = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(value))
-    return escaped if isinstance(value, int | float) else _BLOCK_MARKER.sub(_escape_marker, escaped)
-
-
-def _escape_marker(match: re.Match[str]) -> str:
-    is_number = match[1].strip() and match.string[match.end() : match.end() + 1] != " "
-    return match[0] if is_number else f"{match[1]}\\{match[2]}"
+    return escaped if isinstance(value, int | float) else _BLOCK_MARKER.sub(r"\1\\", escaped)
 
 
 def markdown_code(value: object) -> Verbatim:

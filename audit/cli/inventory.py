@@ -49,10 +49,15 @@ def validate(path: Path, as_json: bool) -> None:
 
 
 @command.command()
-def schema() -> None:
+@click.option("--markdown", is_flag=True, help="Print a reference page of every key instead.")
+def schema(markdown: bool) -> None:
     """Print the inventory's JSON Schema, for editors and linters."""
     from railcheck.inventory.native import InventoryFile
+    from railcheck.reports.inventory_reference import keys_page
 
+    if markdown:
+        click.echo(keys_page(), nl=False)
+        return
     print_json(
         {"$schema": "https://json-schema.org/draft/2020-12/schema", **InventoryFile.model_json_schema()}
     )

@@ -87,7 +87,7 @@ def _locate(host: str, names: set[str]) -> str | None:
 
 
 def _touches(link: LinkRisk, node: str) -> bool:
-    return any(node in re.split(r"[\s:/]", end) for end in link.ends)
+    return link.node == node or any(node in re.split(r"[\s:/]", end) for end in link.ends)
 
 
 def _problems(results: list[Result]) -> list[dict[str, Any]]:
