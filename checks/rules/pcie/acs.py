@@ -38,7 +38,7 @@ def acs(tree: PciTree, view: PcieView, want: Profile) -> Iterator[Finding]:
     """
     exact, redirect = want.pcie.acs_control, want.pcie.acs_redirect
     yield from _against_exact_values(tree, view, exact)
-    if redirect is None and (platform := _needs_acs(tree, view)):
+    if redirect is None and (platform := needs_acs(tree, view)):
         message = f"{len(exact)} bridges have the ACS control that the profile gives"
         yield passed(message) if exact else skipped(f"{platform} needs ACS as its vendor sets it")
         return
@@ -64,7 +64,7 @@ def acs(tree: PciTree, view: PcieView, want: Profile) -> Iterator[Finding]:
         yield passed("no GPU shares a switch with a peer, so there is no direct path to redirect", 0)
 
 
-def _needs_acs(tree: PciTree, view: PcieView) -> str | None:
+def needs_acs(tree: PciTree, view: PcieView) -> str | None:
     reasons = {
         "a virtual machine": view.virtual,
         "Grace": view.grace,

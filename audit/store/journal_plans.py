@@ -1,0 +1,31 @@
+"""Plan files. One may have been edited or come from elsewhere, so each is checked as it is read."""
+
+from pathlib import Path
+
+import msgspec
+
+from railcheck.audit.store.files import make_private_folder, write_atomically
+from railcheck.audit.store.versioned import load_versioned
+from railcheck.inventory.errors import InputError
+from railcheck.playbooks.plan import PLAN_FORMAT, Plan, flaws
+
+PLAN_FILE = "plan.json"
+
+
+def save_plan(plan: Plan, path: Path) -> None:
+    try:
+        make_private_folder(path.parent)
+        write_atomically(path, msgspec.json.format(msgspec.json.encode(plan)) + b"\n", durable=True)
+    except OSError as error:
+        raise InputError(f"cannot write the plan: {error.strerror}", path) from error
+
+
+def load_plan(path: Path) -> Plan:
+    """A plan file, or the one in a run's or a journal's folder."""
+    path = path / PLAN_FILE if path.is_dir() else path
+    if not path.is_file():
+        raise InputError("there is no plan here; `railcheck harden plan RUN` writes one", path)
+    plan = load_versioned(path, Plan, "format", PLAN_FORMAT)
+    if flaw := next(flaws(plan), None):
+        raise InputError(flaw, path)
+    return plan
