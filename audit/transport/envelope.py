@@ -105,4 +105,5 @@ class MarkedStream:
 
     def _start_of_end_mark(self, data: bytes) -> int:
         """How many of the last bytes must be held back, because the end mark may go on from them."""
-        return next((size for size in range(len(self._end) - 1, 0, -1) if data.endswith(self._end[:size])), 0)
+        start = data.rfind(self._end[:1], -len(self._end))  # A mark's first byte occurs in it only once.
+        return len(data) - start if start >= 0 and self._end.startswith(data[start:]) else 0

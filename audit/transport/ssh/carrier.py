@@ -20,8 +20,10 @@ from railcheck.audit.transport.ssh.target import Target, resolve
 from railcheck.checks.model.snapshot import Failure
 from railcheck.inventory.settings.ssh import SshSettings
 
-READ_BYTES = 2**20
+READ_BYTES = 2**21
 POLL_S = 0.25
+GATHER_S = 0.02
+"""Waking for each packet costs more than reading it."""
 JUMP_FAILURE_KEPT_S = 30
 """So that a thousand nodes behind a dead or refusing jump host do not each try it."""
 
@@ -140,6 +142,7 @@ def _converse(client: Client, exchange: Exchange) -> None:
     channel.settimeout(POLL_S)
     ended = False
     while not ended and not exchange.over:
+        time.sleep(GATHER_S)
         with contextlib.suppress(TimeoutError):
             data = channel.recv(READ_BYTES)
             ended = not data
