@@ -1,7 +1,7 @@
 """A real Slurm with several slurmds, all on loopback and in one folder.
 
-    with lab_slurm(monkeypatch, ["n1", "n2"]) as slurm:
-        slurm.command("scontrol", "update", "nodename=n2", "state=drain", "reason=test")
+with lab_slurm(monkeypatch, ["n1", "n2"]) as slurm:
+    slurm.command("scontrol", "update", "nodename=n2", "state=drain", "reason=test")
 """
 
 import contextlib
@@ -95,7 +95,9 @@ def lab_slurm(monkeypatch, nodes):
         monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
         monkeypatch.delenv("SLURM_JOB_ID", raising=False)
         files = (f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed"))
-        stack.enter_context(_daemon(munged, "--foreground", "--force", f"--socket={folder}/munge.socket", *files))
+        stack.enter_context(
+            _daemon(munged, "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
+        )
         assert eventually((folder / "munge.socket").exists)
         stack.enter_context(_daemon(slurmctld, "-D"))
         for name in nodes:

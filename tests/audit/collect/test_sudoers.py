@@ -44,7 +44,9 @@ def lab():
 
 def collect(lab, commands, **overrides):
     with lab.transport(**overrides) as transport:
-        capture = Collector(transport, Inventory(), lab.connection(**overrides)).one(Inventory().node("n1"), commands)
+        capture = Collector(transport, Inventory(), lab.connection(**overrides)).one(
+            Inventory().node("n1"), commands
+        )
     assert capture.failure is None
     return capture.records
 

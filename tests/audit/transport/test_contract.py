@@ -63,7 +63,9 @@ def test_a_killed_controller_leaves_nothing(lab, via, mark):
         "how = Connection(transport=sys.argv[1], config_file=sys.argv[2]);"
         "open_transport(Inventory(), how).run(Inventory().node('n1'), input(), 300)"
     )
-    with subprocess.Popen([sys.executable, "-c", program, via, lab.ssh_config], stdin=subprocess.PIPE) as child:
+    with subprocess.Popen(
+        [sys.executable, "-c", program, via, lab.ssh_config], stdin=subprocess.PIPE
+    ) as child:
         child.stdin.write(f"{stubborn(mark)}\n".encode())
         child.stdin.close()
         assert eventually(lambda: len(processes_marked(mark)) == 3, 60)
@@ -110,7 +112,9 @@ def test_a_script_that_arrives_in_part_does_not_run(tmp_path):
     assert (tmp_path / "ran").exists()
 
 
-@given(st.binary(), st.lists(st.sampled_from([b"@", b"@k-", b"@k-en", b"\n", b"\xff", b"x"])), st.integers(1, 9))
+@given(
+    st.binary(), st.lists(st.sampled_from([b"@", b"@k-", b"@k-en", b"\n", b"\xff", b"x"])), st.integers(1, 9)
+)
 def test_marks_are_found_however_the_stream_is_split(noise, pieces, size):
     text = b"".join(pieces)
     sent, stream = noise + b"@k-begin\n" + text + b"@k-end 7\nlogout\n", MarkedStream("@k")

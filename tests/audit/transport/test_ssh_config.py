@@ -51,7 +51,16 @@ def test_a_host_resolves_as_with_ssh(config_file, name):
     for line in subprocess.run(argv, capture_output=True, text=True, check=True).stdout.splitlines():
         theirs.setdefault(line.split()[0], []).append(line.partition(" ")[2])
     ours = {"port": ["22"], "identitiesonly": ["no"]} | SshConfig(str(config_file)).lookup(name, {})
-    for keyword in "hostname user port identityfile identitiesonly proxyjump proxycommand hostkeyalias".split():
+    for keyword in [
+        "hostname",
+        "user",
+        "port",
+        "identityfile",
+        "identitiesonly",
+        "proxyjump",
+        "proxycommand",
+        "hostkeyalias",
+    ]:
         assert ours.get(keyword) == theirs.get(keyword), keyword
 
 
