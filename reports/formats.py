@@ -13,6 +13,9 @@ FORMATS = {
     "json": "json_document",
     "csv": "csv_table",
     "junit": "junit",
+    "signoff": "signoff",
+    "signoff-html": "signoff.html",
+    "defects": "defects",
 }
 
 

@@ -1,0 +1,133 @@
+import re
+from datetime import date, timedelta
+
+import msgspec
+import pytest
+
+from railcheck.checks.model.acceptance import Attempt, Contract
+from railcheck.checks.model.charts import Criterion, ProbeCharts
+from railcheck.fakes.sim.cluster import Cluster
+from railcheck.fakes.sim.simulator import inventory_of, plant
+from railcheck.inventory.model import Inventory
+from railcheck.reports.formats import render
+from railcheck.reports.signoff.sheet import sheet
+from tests.judging import judge_cluster
+from tests.lab.browser import open_browser
+from tests.reports.hostile import hostile_results
+from tests.reports.test_text_stays_text import MARKDOWN
+
+
+def accepted(*faults, **settings):
+    """Simulated evidence, dressed as a finished test of real nodes."""
+    cluster = Cluster(4)
+    for machine, name in zip(cluster.machines, faults, strict=False):
+        plant(machine, name)
+    document = inventory_of(cluster).model_dump(mode="json", exclude_defaults=True) | settings
+    results = judge_cluster(cluster, Inventory.model_validate(document))
+    results.source = "live"
+    ended = results.created + timedelta(hours=1)
+    results.publish("acceptance", [Attempt(started=results.created, ended=ended, nodes=[*cluster.by_name])])
+    return results
+
+
+def changed(results, section, model, **changes):
+    value = results.section(section, model)
+    one = msgspec.structs.replace(value[0] if isinstance(value, list) else value, **changes)
+    results.publish(section, [one] if isinstance(value, list) else one)
+    return results
+
+
+def rows(results, title):
+    return next(each.rows for each in sheet(results).tables if each.title == title)
+
+
+def criterion(results, check):
+    return next(row[1:] for row in rows(results, "Criteria") if row[0].startswith(f"{check}:"))
+
+
+@pytest.mark.parametrize("format_name", ["signoff", "signoff-html"])
+def test_a_finished_clean_test_of_real_nodes_can_be_signed(format_name):
+    text = render(accepted(), format_name)
+    assert "READY TO SIGN" in text and "Signature" in text and "reservations" not in text.lower()
+
+
+OBSTACLES = {
+    "SIMULATED": lambda: msgspec.structs.replace(accepted(), source="simulated"),
+    "RECORDED": lambda: msgspec.structs.replace(accepted(), source="recorded"),
+    "1 of 4 nodes failed: gpu001": lambda: accepted("rail-narrow"),
+    "The fabric or the fleet as a whole failed": lambda: accepted("narrow-uplink"),
+    "did not run to its end": lambda: changed(accepted(), "acceptance", list[Attempt], ended=None),
+    "Only some checks": lambda: changed(accepted(), "contract", Contract, only=["pcie"]),
+    "no contract for": lambda: accepted(groups={"all": {"hosts": "gpu[001-004]"}}),
+    "no acceptance test": lambda: msgspec.structs.replace(judge_cluster(Cluster(4)), source="live"),
+    "do not hold the contract": lambda: msgspec.structs.replace(accepted(), details={}),
+}
+
+
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_there_is_nowhere_to_sign_while_anything_stands_in_the_way(obstacle):
+    results = OBSTACLES[obstacle]()
+    for text in (render(results, "signoff"), render(results, "signoff-html")):
+        assert "DO NOT SIGN" in text and obstacle in text
+        assert "Signature" not in text and "READY" not in text
+
+
+def test_waivers_warnings_and_checks_turned_off_are_reservations():
+    waiver = {"check": "rdma", "hosts": "gpu001", "reason": "cable on order", "expires": date(2099, 1, 1)}
+    waivers = [waiver, waiver | {"check": "fabric.link"}]
+    results = accepted("rail-narrow", "powersave-governor", waivers=waivers, checks={"skip": ["pcie.bar"]})
+    decision = sheet(results).decision
+    assert decision.headline == "READY TO SIGN, with reservations"
+    assert [each.split()[1] for each in decision.reservations] == ["warning.", "waived", "inventory"]
+    assert ("rdma.rate", "gpu001 mlx5_0/1", "cable on order (until 2099-01-01)") in [
+        (check, where, why) for check, where, _, why in rows(results, "Waivers")
+    ]
+    assert criterion(results, "rdma.rate")[2:] == ("3 of 4; 1 waived", "waived")
+    assert any("pcie.bar" in row[0] for row in rows(results, "Not tested"))
+
+
+def test_a_criterion_shows_the_threshold_that_was_applied_and_counts_nodes():
+    results = accepted("rail-narrow", "node-down", thresholds={"gpu.thermal": {"min_margin_c": 7}})
+    assert "min_margin_c 7 (site), above_siblings_c 20," in criterion(results, "gpu.thermal")[0]
+    assert criterion(results, "rdma.rate")[1:] == (
+        "ports: 8; rate_gbps: 400",
+        "2 of 4; 1 fail; 1 not tested",
+        "FAIL",
+    )
+    assert any(row[1] == "gpu002" and "host.reachable" in row[2] for row in rows(results, "Not tested"))
+
+
+def test_measurements_show_their_spread_and_who_missed_the_limit():
+    results = accepted()
+    speeds = {"gpu001": 390, "gpu002": 200, "gpu003": 392, "gpu002 (attempt 1)": 1}
+    criteria = [
+        Criterion("probe.bandwidth", "bandwidth", "Gb/s", 340, True, speeds),
+        Criterion("probe.latency", "latency", "us", 1.5, False, {"gpu001": 1.5}),
+        Criterion("probe.allreduce", "all-reduce on 4 nodes", "GB/s", None, True, {"gpu[001-004]": 300}),
+    ]
+    results.publish("probes", ProbeCharts(criteria=criteria))
+    assert [row[1:] for row in rows(results, "Measurements")] == [
+        ("at least 340 Gb/s", "200 / 390 / 392 Gb/s", "2 of 3 nodes; not gpu002; no value for 1", "MISSED"),
+        ("at most 1.5 us", "1.5 us", "1 of 1 node; no value for 3", "met"),
+        ("none", "300 GB/s", "1 group", "not judged"),
+    ]
+
+
+def test_text_from_a_node_makes_no_element():
+    results = hostile_results()
+    for page in (MARKDOWN.render(render(results, "signoff")), render(results, "signoff-html")):
+        assert "onerror" in page and not re.search("<(img|a|script)", page)
+
+
+def test_the_page_prints_within_the_paper_and_asks_for_nothing(tmp_path):
+    path = tmp_path / "signoff.html"
+    path.write_text(render(accepted("rail-narrow", "node-down"), "signoff-html"))
+    with open_browser() as browser:
+        page, noise = browser.new_page(viewport={"width": 688, "height": 1000}), []
+        page.on("console", lambda message: noise.append(message.text))
+        page.on("request", lambda request: request.url == path.as_uri() or noise.append(request.url))
+        page.goto(path.as_uri())
+        page.emulate_media(media="print")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 688
+        assert page.inner_text("#decision strong") == "DO NOT SIGN: FAILED"
+    assert noise == []
