@@ -6,6 +6,13 @@ import click
 from railcheck.audit.cli import running
 from railcheck.audit.cli.connection import Connection, connection_options
 from railcheck.audit.cli.output import json_option
+from railcheck.audit.cli.probe_options import (
+    probe_options,
+    probe_request,
+    profile_option,
+    run_probing,
+    show_dry_run,
+)
 
 
 @click.command("audit")
@@ -14,7 +21,8 @@ from railcheck.audit.cli.output import json_option
 @click.option("-x", "--exclude", metavar="HOSTS", help="Leave these hosts out.")
 @click.option("--shard", metavar="K/N", help="Audit the Kth of N parts of the fleet; see `merge`.")
 @running.hardware_option
-@click.option("--profile", type=click.Choice(["nightly"]), default="nightly", show_default=True)
+@profile_option
+@probe_options
 @running.only_option
 @running.fail_on_option
 @click.option(
@@ -34,6 +42,10 @@ def command(
     shard: str | None,
     hardware: str | None,
     profile: str,
+    probes: str | None,
+    pairs: Literal["quick", "full"] | None,
+    dry_run: bool,
+    force: bool,
     only: tuple[str, ...],
     fail_on: Literal["fail", "warn"] | None,
     previous: Path | None,
@@ -42,11 +54,12 @@ def command(
     verbose: bool,
     as_json: bool,
 ) -> int:
-    """Audit a fleet. The nightly profile only reads."""
+    """Audit a fleet. The nightly profile only reads; acceptance also loads the nodes with probes."""
     from railcheck.audit.workflows.audit import AuditRequest, audit
     from railcheck.audit.workflows.shards import take_shard
     from railcheck.audit.workflows.site import load_site
 
+    probing = probe_request("--profile acceptance", profile == "acceptance", probes, pairs, dry_run, force)
     site = load_site(inventory_path, hosts, exclude)
     names = list(site.inventory.nodes)
     site = site.with_hardware(hardware, names)
@@ -62,4 +75,7 @@ def command(
         previous=previous,
         labels=labels,
     )
-    return running.show_run(audit(request, running.progress_bar), as_json, verbose)
+    if probing and dry_run:
+        return show_dry_run(request, probing, as_json)
+    run = run_probing(request, probing) if probing else audit(request, running.progress_bar)
+    return running.show_run(run, as_json, verbose)

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from railcheck.audit.cli.output import json_option, note
+from railcheck.audit.cli.probe_options import profile_option
 from railcheck.audit.cli.running import out_option, progress_bar, show_run, verbose_option
 from railcheck.fakes.sim.designs import DESIGNS
 
@@ -17,6 +18,7 @@ MAX_NODES = 20_000
 @click.option(
     "--fault", "faults", metavar="NAME", multiple=True, help="Plant this instead of the usual ones."
 )
+@profile_option
 @out_option
 @verbose_option
 @json_option
@@ -26,6 +28,7 @@ def command(
     seed: int,
     design: str,
     faults: tuple[str, ...],
+    profile: str,
     out: Path | None,
     verbose: bool,
     as_json: bool,
@@ -37,7 +40,8 @@ def command(
     if healthy and faults:
         raise click.UsageError("--healthy and --fault contradict each other")
     cluster = Cluster(nodes, design, seed)
-    run = demo(cluster, [] if healthy else choose_faults(cluster, faults), out, progress_bar)
+    probed = profile == "acceptance"
+    run = demo(cluster, [] if healthy else choose_faults(cluster, faults, probed), out, progress_bar, probed)
     show_run(run, as_json, verbose)
     if planted := run.results.section("planted", list):
         note(f"Found {sum(each['found'] for each in planted)} of {len(planted)} planted faults.")

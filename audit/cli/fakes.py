@@ -62,8 +62,9 @@ def serve(run: Path, folder: Path | None, seconds: int) -> None:
 def faults(as_json: bool) -> None:
     """List the faults that `demo --fault` can plant."""
     from railcheck.fakes.sim import simulator
+    from railcheck.fakes.sim.probes.faults import PROBE_FAULTS
 
-    known = simulator.faults().values()
+    known = (simulator.faults() | PROBE_FAULTS).values()
     if as_json:
         fields = ("name", "check", "status", "designs")
         print_json({"faults": [{field: getattr(each, field) for field in fields} for each in known]})

@@ -8,6 +8,7 @@ import click
 from railcheck.audit.cli import running
 from railcheck.audit.cli.connection import Connection, connection_options
 from railcheck.audit.cli.output import console, json_option, note
+from railcheck.audit.cli.probe_options import probe_options, probe_request, run_probing, show_dry_run
 
 # Beyond this, trees for each node no longer fit a screen.
 MAX_NODES_DRAWN = 4
@@ -24,6 +25,9 @@ MAX_NODES_DRAWN = 4
 @click.option(
     "--bundle", type=click.Path(path_type=Path, dir_okay=False), help="Write a .tar.gz for a ticket."
 )
+@click.option("--probe", is_flag=True, help="Also load the node with probes.")
+@click.option("--partner", metavar="HOST", help="A healthy node to probe with. Default: the --against host.")
+@probe_options
 @running.only_option
 @running.fail_on_option
 @running.out_option
@@ -37,6 +41,12 @@ def command(
     hardware: str | None,
     against: str | None,
     bundle: Path | None,
+    probe: bool,
+    partner: str | None,
+    probes: str | None,
+    pairs: Literal["quick", "full"] | None,
+    dry_run: bool,
+    force: bool,
     only: tuple[str, ...],
     fail_on: Literal["fail", "warn"] | None,
     out: Path | None,
@@ -44,7 +54,7 @@ def command(
     verbose: bool,
     as_json: bool,
 ) -> int:
-    """Find what is wrong with a node. Needs no inventory, and only reads."""
+    """Find what is wrong with a node. Needs no inventory, and only reads unless told to probe."""
     from railcheck.audit.store.runs import load_results
     from railcheck.audit.workflows import triage
     from railcheck.audit.workflows.audit import AuditRequest, audit
@@ -61,7 +71,9 @@ def command(
         raise click.UsageError("name a host, or give --local")
     earlier = load_results(Path(against)) if against and ("/" in against or Path(against).is_dir()) else None
     peer = against if against not in (None, "last") and earlier is None else None
-    everyone = [*names, *filter(None, [peer])]
+    partner = _partner(partner or (peer if probe else None), names, local)
+    probing = probe_request("--probe", probe, probes, pairs, dry_run, force, partner)
+    everyone = [*names, *filter(None, [peer, partner])]
     site = load_site(inventory_path, ",".join(everyone)).with_hardware(hardware, everyone)
     request = AuditRequest(
         site,
@@ -72,7 +84,9 @@ def command(
         only=site.patterns(only),
         fail_on=fail_on or "fail",
     )
-    run = audit(request, running.progress_bar)
+    if probing and dry_run:
+        return show_dry_run(request, probing, as_json)
+    run = run_probing(request, probing) if probing else audit(request, running.progress_bar)
     assert run.folder
     if peer:
         remote = replace(request, connection=connection)
@@ -89,3 +103,13 @@ def command(
         return running.show_run(run, as_json, verbose)
     print_triage(console(), digest(run.results), comparisons, run.folder, verbose)
     return running.finish(run)
+
+
+def _partner(partner: str | None, names: list[str], local: bool) -> str | None:
+    from railcheck.inventory.hosts import expand
+
+    if partner and local:
+        raise click.UsageError("--local cannot reach a partner; name this machine as a host instead")
+    if partner and (expand(partner) != [partner] or partner in names):
+        raise click.UsageError("the partner must be one host, and not one of those being triaged")
+    return partner

@@ -12,6 +12,7 @@ from railcheck.audit.collect.fleet import Collector
 from railcheck.audit.collect.subnets import Seat, collect_subnets, seats_on
 from railcheck.audit.store.runs import new_run_folder
 from railcheck.audit.store.snapshots import SnapshotFolder
+from railcheck.audit.transport.base import Transport
 from railcheck.audit.transport.choose import open_transport
 from railcheck.audit.transport.overrides import Connection
 from railcheck.audit.workflows.conclude import Run, judge_all, write_run
@@ -41,11 +42,12 @@ class Audit:
     """A run in progress, with its connections open."""
 
     def __init__(
-        self, request: AuditRequest, snapshot: SnapshotFolder, collector: Collector, progress: Progress
+        self, request: AuditRequest, snapshot: SnapshotFolder, transport: Transport, progress: Progress
     ) -> None:
         self.request = request
         self.snapshot = snapshot
-        self.collector = collector
+        self.transport = transport
+        self.collector = Collector(transport, request.site.inventory, request.connection)
         self.progress = progress
         self.judge = Judge(snapshot, request.site.catalogue, request.site.inventory)
         self.earlier = EarlierCounters(request.site.catalogue, find_previous(snapshot, request.previous))
@@ -95,12 +97,11 @@ def start_audit(
     if request.previous:
         SnapshotFolder.open(request.previous)
     with open_transport(inventory, request.connection) as transport:
-        collector = Collector(transport, inventory, request.connection)
         snapshot = resumed or SnapshotFolder.create(
             new_run_folder(request.out, request.job), _manifest(request)
         )
         try:
-            yield Audit(request, snapshot, collector, progress)
+            yield Audit(request, snapshot, transport, progress)
         except KeyboardInterrupt as stop:
             raise KeyboardInterrupt(f"`railcheck analyze {snapshot.run}` judges what was collected") from stop
 

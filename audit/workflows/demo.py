@@ -10,6 +10,7 @@ from railcheck.audit.workflows.parallel import map_in_order
 from railcheck.audit.workflows.progress import Progress
 from railcheck.checks.engine.judge import Judge
 from railcheck.fakes.sim.cluster import Cluster
+from railcheck.fakes.sim.probes.faults import PROBE_FAULTS
 from railcheck.fakes.sim.simulator import capture_node, capture_rest, faults, manifest_of, plant_apart
 from railcheck.inventory.errors import InputError
 
@@ -17,10 +18,14 @@ from railcheck.inventory.errors import InputError
 NODES_PER_FAULT = 3
 
 
-def demo(cluster: Cluster, fault_names: Sequence[str], out: Path | None, progress: Progress) -> Run:
+def demo(
+    cluster: Cluster, fault_names: Sequence[str], out: Path | None, progress: Progress, probed: bool = False
+) -> Run:
     planted = plant_apart(cluster, fault_names)
     folder = new_run_folder(out, "demo")
-    snapshot = SnapshotFolder.create(folder, manifest_of(cluster))
+    manifest = manifest_of(cluster)
+    manifest.profile = "acceptance" if probed else manifest.profile
+    snapshot = SnapshotFolder.create(folder, manifest)
 
     def record(name: str) -> None:
         snapshot.add(capture_node(cluster.by_name[name]))
@@ -30,7 +35,10 @@ def demo(cluster: Cluster, fault_names: Sequence[str], out: Path | None, progres
             tick()
         for capture in capture_rest(cluster):
             snapshot.add(capture)
-    results = judge_all(Judge(snapshot), progress)
+    judge = Judge(snapshot)
+    if probed:
+        _probe(cluster, snapshot, judge, progress)
+    results = judge_all(judge, progress)
     reported = {(each.check, each.node, each.component, each.status) for each in results.results}
     outcomes = [
         vars(each) | {"found": (each.check, each.node, each.component, each.status) in reported}
@@ -40,9 +48,20 @@ def demo(cluster: Cluster, fault_names: Sequence[str], out: Path | None, progres
     return write_run(folder, results)
 
 
-def choose_faults(cluster: Cluster, asked: Sequence[str]) -> list[str]:
+def _probe(cluster: Cluster, snapshot: SnapshotFolder, judge: Judge, progress: Progress) -> None:
+    from railcheck.audit.workflows.probing import every_stage
+    from railcheck.audit.workflows.probing_runs import ProbeRequest, new_session
+    from railcheck.fakes.sim.probes.bench import SimulatedBench
+
+    every_stage(new_session(snapshot, judge, ProbeRequest(), SimulatedBench(cluster), progress))
+
+
+def choose_faults(cluster: Cluster, asked: Sequence[str], probed: bool = False) -> list[str]:
     """The faults that were asked for, or the showcase that fits this cluster."""
-    fitting = {name: each for name, each in faults().items() if cluster.design_name in each.designs}
+    if not probed and (hidden := [name for name in asked if name in PROBE_FAULTS]):
+        raise InputError(f"only probes can find {hidden[0]}: add --profile acceptance")
+    known = {**(PROBE_FAULTS if probed else {}), **faults()}
+    fitting = {name: each for name, each in known.items() if cluster.design_name in each.designs}
     if missing := [name for name in asked if name not in fitting]:
         raise InputError(
             f"no fault {missing[0]} on {cluster.design_name}; `railcheck fakes faults` lists them"

@@ -15,6 +15,7 @@ from railcheck.checks.model.snapshot import Capture, Manifest, MemorySnapshot, R
 from railcheck.fakes.sim.cluster import Cluster
 from railcheck.fakes.sim.declare import Captures, Fault, Output, Promise, Renderer, Spot
 from railcheck.fakes.sim.machine import Machine
+from railcheck.fakes.sim.probes.faults import PROBE_FAULTS
 from railcheck.inventory.hosts import fold
 from railcheck.inventory.model import Inventory
 
@@ -48,7 +49,7 @@ def faults() -> dict[str, Fault]:
 
 
 def plant(machine: Machine, name: str) -> Planted:
-    fault = faults()[name]
+    fault = PROBE_FAULTS.get(name) or faults()[name]
     machine.faults.append(name)
     blamed = fault.plant(machine)
     spot = blamed if isinstance(blamed, Spot) else Spot(machine.name, blamed)

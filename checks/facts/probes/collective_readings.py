@@ -12,7 +12,7 @@ from railcheck.checks.facts.probes.nccl_tests import (
 )
 from railcheck.checks.facts.probes.plan import Probing, Target, Trial
 from railcheck.checks.facts.probes.reading import (
-    ALL_FROM_LOGIN,
+    LOGIN_LIMIT,
     End,
     Reading,
     quoted,
@@ -26,6 +26,7 @@ from railcheck.checks.model.snapshot import Outcome, Record
 
 TOOLS = {"allreduce": ALL_REDUCE, "alltoall": ALL_TO_ALL, "sendrecv": SEND_RECV}
 METRICS = {ALL_REDUCE: "all-reduce", ALL_TO_ALL: "all-to-all", SEND_RECV: "send/receive"}
+NETWORK_SETTINGS = ("NCCL_IB_DISABLE", "NCCL_IB_HCA", "NCCL_NET")
 RETAINED = "retained under load"
 
 
@@ -81,11 +82,11 @@ def _fill(reading: Reading, benchmark: Benchmark, record: Record, source: str) -
     elif benchmark.errors:
         reading.failure = f"{reading.metric} failed: {benchmark.errors[0]}"
         reading.evidence = quoted(record, source, benchmark.errors[:4])
-        reading.note = ALL_FROM_LOGIN if "ibv_reg_mr" in record.stdout else ""
+        reading.related = (*LOGIN_LIMIT, "slurmd") if "ibv_reg_mr" in record.stdout else ()
     elif benchmark.finished and ran_well(record):
         row = benchmark.largest
         reading.value, reading.size_bytes = row.bus_gbyte_s, row.size_bytes
-        reading.evidence = quoted(record, source, [row.line])
+        reading.evidence = quoted(record, source, [row.line, benchmark.average_line])
     else:
         reading.unseen = why_unfinished(record, reading.metric)
 
@@ -100,9 +101,11 @@ def _note_transport(reading: Reading, hosts: list[str], record: Record, source: 
         detour = [line for name, line in chosen.items() if name != "P2P"]
         if detour and nvlink:
             reading.failure = f"NCCL went {reading.note} between GPUs that NVLink joins"
+            reading.related = ("NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL")
             reading.evidence += quoted(record, source, detour)
     elif on_sockets := [name for name, host in log.items() if host.uses_sockets or "Socket" in host.networks]:
         reading.failure = f"NCCL fell back to TCP sockets, at {reading.value:g} GB/s"
+        reading.related = NETWORK_SETTINGS
         lines = [
             line for name in on_sockets[:2] for line in (log[name].no_device, *log[name].networks.values())
         ]
@@ -124,6 +127,7 @@ def coupling(trial: Trial, record: Record, probing: Probing, source: str) -> Ite
         staged = parse_staged(record.stdout)
         log = parse_nccl_log(record.stdout).hosts if "NCCL " in record.stdout else {}
         if target.rails and any(host.uses_sockets for host in log.values()):
+            whole.related = NETWORK_SETTINGS
             raise Unseen("NCCL fell back to TCP sockets, so the all-reduce never met the adapters' DMA")
     except Unseen as cause:
         said = why_unfinished(record, "it").partition(": ")[2] if "all-reduce ended" in str(cause) else ""

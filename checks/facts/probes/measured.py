@@ -43,18 +43,24 @@ class Measurements:
     nodes: dict[str, MeasuredNode]
 
 
+def at_full_speed(readings: list[Reading]) -> list[Reading]:
+    """Those that were not slow when idle. A slow partner leaves room for the load, and masks it."""
+    idle = [(each, each.curve.idle_gbyte_s) for each in readings if each.curve]
+    by_kind: dict[tuple[str, bool], list[float]] = {}
+    for each, gbyte_s in idle:
+        by_kind.setdefault(_kind(each), []).append(gbyte_s)
+    usual = {kind: median(values) for kind, values in by_kind.items()}
+    return [each for each, gbyte_s in idle if gbyte_s >= MASKED_BELOW * usual[_kind(each)]]
+
+
 def unmasked(readings: list[Reading]) -> dict[End, list[Reading]]:
-    """Each end's curves. A slow partner leaves room for the load, so those with one are a last resort."""
-    idle: dict[tuple[str, bool], list[float]] = {}
+    """Each end's curves at full speed, or else its fastest one."""
     by_end: dict[End, list[Reading]] = {}
-    for each in readings:
+    for each in at_full_speed(readings):
+        by_end.setdefault(each.ends[0], []).append(each)
+    for each in sorted(readings, key=lambda each: -each.curve.idle_gbyte_s if each.curve else 0):
         if each.curve:
-            idle.setdefault(_kind(each), []).append(each.curve.idle_gbyte_s)
-            by_end.setdefault(each.ends[0], []).append(each)
-    usual = {kind: median(values) for kind, values in idle.items()}
-    for end, its in by_end.items():
-        clear = [x for x in its if x.curve and x.curve.idle_gbyte_s >= MASKED_BELOW * usual[_kind(x)]]
-        by_end[end] = clear or [max(its, key=lambda x: x.curve.idle_gbyte_s if x.curve else 0)]
+            by_end.setdefault(each.ends[0], [each])
     return by_end
 
 

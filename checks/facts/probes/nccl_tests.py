@@ -59,6 +59,7 @@ class Benchmark:
     """The closing line that counts wrong values, if it counts any."""
     average_bus_gbyte_s: float | None = None
     """Printed last, so None if the run did not reach its end."""
+    average_line: str = ""
     unreadable_rows: int = 0
 
     @property
@@ -118,7 +119,7 @@ class _Reader:
         elif words[:4] == ["#", "Out", "of", "bounds"]:
             benchmark.out_of_bounds = line.strip() if "FAILED" in words else ""
         elif words[:5] == ["#", "Avg", "bus", "bandwidth", ":"] and len(words) > 5:
-            benchmark.average_bus_gbyte_s = _number(words[5])
+            benchmark.average_bus_gbyte_s, benchmark.average_line = _number(words[5]), line
         elif self._columns and len(words) > 2 and words[0].isdecimal() and words[1].isdecimal():
             self._take_row(benchmark, line)
 

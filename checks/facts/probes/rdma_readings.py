@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from railcheck.checks.facts.probes.perftest import Test, parse_perftest
 from railcheck.checks.facts.probes.plan import Probing, Target, Trial
 from railcheck.checks.facts.probes.reading import (
-    ALL_FROM_LOGIN,
+    LOGIN_LIMIT,
     End,
     Reading,
     quoted,
@@ -65,7 +65,7 @@ def _fill(reading: Reading, client: Record, server: Record, source: str) -> None
         if its.no_memory or its.no_device:
             reading.failure, reading.at_fault = _local_failure(its, reading.metric), end
             reading.evidence = quoted(record, source, [its.error])
-            reading.note = ALL_FROM_LOGIN if its.no_memory else ""
+            reading.related = LOGIN_LIMIT if its.no_memory else ()
             return
         if its.no_cuda or record.outcome is Outcome.NO_TOOL:
             reading.unseen, reading.at_fault = NO_CUDA if its.no_cuda else why_unfinished(record, tool), end

@@ -22,7 +22,7 @@ HOW_TO_INSTALL = {
     "matmul": "neither dcgmi nor PyTorch is installed. Install datacenter-gpu-manager or `pip install torch`",
     "staged": f"it needs Python 3 with nccl-tests or PyTorch. {_NCCL_TESTS}, or `pip install torch`",
 }
-ALL_FROM_LOGIN = "login"
+LOGIN_LIMIT = ("login",)
 """The component of host.memlock that probes inherit their limit from."""
 
 
@@ -60,6 +60,8 @@ class Reading:
     hops: int | None = None
     roce: bool = False
     note: str = ""
+    related: tuple[str, ...] = ()
+    """Settings that would explain it, as the passive checks name them."""
     curve: Curve | None = None
 
     @property

@@ -10,6 +10,7 @@ from msgspec import Struct
 from railcheck.checks.model.command import Command
 from railcheck.checks.model.fact import Unseen
 from railcheck.checks.model.snapshot import Record, Scope
+from railcheck.inventory.settings.probes import CouplingSettings
 
 STAGED = Command("staged", ("staged.py",), scope=Scope.PROBE, collected=False)
 LOAD = Command("load", ("staged.py",), scope=Scope.PROBE, collected=False)
@@ -20,6 +21,31 @@ STOPPED = 143
 
 # Student's t for a two-sided 95% interval, by degrees of freedom. Between rows the wider one is taken.
 _T95 = {1: 12.71, 2: 4.31, 3: 3.19, 4: 2.78, 5: 2.58, 6: 2.45, 7: 2.37, 9: 2.27, 14: 2.15, 19: 2.10, 29: 2.05}
+
+
+@dataclass
+class Order:
+    """What a staged run is told to do."""
+
+    gpus: int
+    loads: list[str]
+    levels: list[int]
+    repeats: int
+    phase_s: float
+    message_bytes: int
+
+
+def order_of(settings: CouplingSettings, gpus: int, singly: bool) -> Order:
+    """A rail that is measured singly gets the highest level only."""
+    levels = sorted(set(settings.levels_pct))
+    return Order(
+        gpus,
+        ["to-device", "to-host"] if gpus else ["memory", CONTROL],
+        levels[-1:] if singly else levels,
+        settings.repeats,
+        settings.phase_s,
+        (settings.message_mib or (256 if gpus else 4)) * 2**20,
+    )
 
 
 class Line(Struct, omit_defaults=True):

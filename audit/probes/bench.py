@@ -1,0 +1,187 @@
+"""Where trials run: on real nodes, held for as long as they are loaded."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Protocol
+
+from railcheck.audit import slurm
+from railcheck.audit.probes.background import Background
+from railcheck.audit.probes.jobs import Job, Jobs
+from railcheck.audit.probes.launch import Launcher
+from railcheck.audit.probes.safety import activity, locks
+from railcheck.audit.probes.steps import CONNECT_S, Script
+from railcheck.audit.probes.threads import in_threads
+from railcheck.audit.transport.base import Transport
+from railcheck.audit.transport.overrides import Connection
+from railcheck.checks.facts.probes.plan import Target, Trial
+from railcheck.checks.model.snapshot import Outcome, Record
+from railcheck.inventory.model import Inventory
+
+LOCK_S = 7 * 86_400
+IDLE_TRUSTED_S = 60
+SPARE_S = 300
+SERVER_PATIENCE_S = 5
+
+# A perftest server accepts one connection, so its port is looked up and never tried.
+_AWAIT_PORT = r"""
+rc_await() {{
+  rc_tries=0
+  while kill -0 "$2" && [ $((rc_tries += 1)) -lt {tries} ]; do
+    if command -v ss >/dev/null; then ss -ltn | grep -q ":$1 " && return
+    else grep -qsi ":$(printf %04x "$1") [0:]* 0A " /proc/net/tcp /proc/net/tcp6 && return; fi
+    sleep 0.2
+  done 2>/dev/null
+}}
+"""
+
+
+class Bench(Protocol):
+    """What the scheduler needs of real nodes, of the simulator and of a dry run alike."""
+
+    at_once: int
+
+    def admit(self, names: Sequence[str]) -> dict[str, str]:
+        """Take hold of these nodes. Returns why, for each that must not be loaded."""
+
+    def begin_round(self, trials: Sequence[Trial], targets: Mapping[str, Target]) -> None: ...
+
+    def run(self, trial: Trial, targets: Sequence[Target]) -> list[Record]:
+        """Safe from `at_once` threads, for trials on different nodes."""
+
+    def read_again(self, names: Sequence[str]) -> None:
+        """Read the nodes' health after a load."""
+
+
+class LiveBench:
+    """All that it holds is given up when `stack` closes."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        inventory: Inventory,
+        connection: Connection,
+        stack: ExitStack,
+        read_again: Callable[[Sequence[str]], None],
+        force: bool = False,
+    ) -> None:
+        self._transport, self._inventory, self._connection = transport, inventory, connection
+        self._stack, self._read_again, self._force = stack, read_again, force
+        self._settings = inventory.probes
+        self.at_once = self._settings.concurrency
+        self._locks = stack.enter_context(locks(inventory, connection, LOCK_S))
+        self._allocation = slurm.own_allocation() if self._settings.slurm == "auto" else None
+        self._held = set(self._allocation.nodes if self._allocation else ())
+        self._reservations: list[slurm.Reservation] = []
+        self._reserved: dict[str, str] = {}
+        self._idle_at: dict[str, float] = {}
+
+    def admit(self, names: Sequence[str]) -> dict[str, str]:
+        refused = {name: why for name in names if (why := self._needs_allocation(name))}
+        refused |= self._locks.take([self._inventory.node(x) for x in names if x not in refused])
+        new = [name for name in names if name not in refused and name not in self._idle_at]
+        unheld = self._hold_in_slurm(new) if new and self._settings.slurm == "auto" else {}
+        refused |= {} if self._force else unheld
+        now = time.monotonic()
+        due = [x for x in names if x not in refused and now - self._idle_at.get(x, -1e9) > IDLE_TRUSTED_S]
+        busy = [None] * len(due) if self._force else in_threads(self._why_busy, due, self._ssh_at_once)
+        for name, why in zip(due, busy, strict=True):
+            if why:
+                refused[name] = f"{why} (--force loads it anyway)"
+            else:
+                self._idle_at[name] = time.monotonic()
+        return refused
+
+    @property
+    def _ssh_at_once(self) -> int:
+        return self._connection.over(self._inventory.ssh).concurrency
+
+    def _needs_allocation(self, name: str) -> str | None:
+        """Outside a job, each script would be a job of its own that waits for the one before."""
+        through_srun = self._connection.over(self._inventory.node(name).ssh).transport == "slurm"
+        inside = self._allocation and name in self._allocation.nodes
+        return (
+            "the slurm transport probes only inside salloc or sbatch" if through_srun and not inside else None
+        )
+
+    def _hold_in_slurm(self, names: list[str]) -> dict[str, str]:
+        """Reserved first and asked for jobs after, so that none starts in between."""
+        refused: dict[str, str] = {}
+        try:
+            known = slurm.states()
+            wanted = [name for name in names if name in known and name not in self._held]
+            refused = {
+                x: "Slurm has a job on it (--force loads it anyway)" for x in wanted if known[x].has_jobs
+            }
+            if wanted := [name for name in wanted if self._force or name not in refused]:
+                self._reserve(wanted)
+        except slurm.NoSlurmError:
+            pass
+        except slurm.SlurmError as error:
+            why = f"Slurm could not hold it, so run inside salloc or as an operator: {error}"
+            refused = {name: why for name in names if name not in self._held} | refused
+        return refused
+
+    def _reserve(self, names: list[str]) -> None:
+        users = {self._connection.over(self._inventory.node(name).ssh).user for name in names}
+        reservation = self._stack.enter_context(slurm.reserved(names, 3 * SPARE_S, filter(None, users)))
+        self._reservations.append(reservation)
+        self._reserved |= dict.fromkeys(names, reservation.name)
+        self._held.update(names)
+
+    def _why_busy(self, name: str) -> str | None:
+        node, own = self._inventory.node(name), [self._allocation.job] if self._allocation else []
+        seen = activity(self._transport, node, own)
+        if seen.why_busy and name in self._idle_at:
+            time.sleep(SERVER_PATIENCE_S)  # Our own last probe may still be letting go of the GPUs.
+            seen = activity(self._transport, node, own)
+        if seen.slurmd and name not in self._held and self._settings.slurm == "auto":
+            return "it runs slurmd, and Slurm cannot be asked from here to hold a node of this name"
+        return seen.why_busy
+
+    def begin_round(self, trials: Sequence[Trial], targets: Mapping[str, Target]) -> None:
+        if not self._reservations:
+            return
+        jobs = (self.jobs(trial, [targets[name] for name in trial.nodes]) for trial in trials)
+        longest_s = max(Script(self._settings, job.steps).timeout_s for each in jobs for job in each)
+        for reservation in self._reservations:
+            reservation.extend(longest_s * -(-len(trials) // self.at_once) + 3 * SPARE_S)
+
+    def jobs(self, trial: Trial, targets: Sequence[Target]) -> list[Job]:
+        inside = self._allocation if self._allocation and trial.nodes[0] in self._allocation.nodes else None
+        options: tuple[str, ...] = (f"--jobid={inside.job}", "--overlap") if inside else ()
+        if reservation := self._reserved.get(trial.nodes[0]):
+            options = (f"--reservation={reservation}", "--exclusive")
+        nodes = [self._inventory.node(name) for name in trial.nodes]
+        return Jobs(Launcher(self._settings, options, bool(inside)), nodes, targets).of(trial)
+
+    def run(self, trial: Trial, targets: Sequence[Target]) -> list[Record]:
+        for job in self.jobs(trial, targets):
+            records = self._run(job, trial)
+            if records[-1].outcome is not Outcome.NO_TOOL:
+                break
+        return records
+
+    def _run(self, job: Job, trial: Trial) -> list[Record]:
+        first, script = self._inventory.node(trial.nodes[0]), Script(self._settings, job.steps)
+        if not job.partner_steps:
+            return script.run(self._transport, first)
+        partner = Script(self._settings, job.partner_steps, together=True)
+        start_s = job.steps[0].timeout_s
+        waits = [f"rc_await {port} $rc_{number}" for number, port in enumerate(job.ports)]
+        meanwhile = "\n".join([_AWAIT_PORT.format(tries=int(5 * start_s)), *waits, "echo '|ready'"])
+        second = self._inventory.node(trial.nodes[1])
+        serving = Background(
+            self._transport, second, partner.text(meanwhile if waits else ""), partner.timeout_s
+        )
+        if serving.says("|ready\n", CONNECT_S + start_s):
+            records = script.run(self._transport, first)
+            its = partner.records(serving.finish(SERVER_PATIENCE_S))
+            return [*its, *records] if job.ports else records
+        its = partner.records(serving.finish())
+        why = f"{second.name} did not get ready"
+        unrun = [Record(x.command, "", why, None, Outcome.NOT_RUN, argument=x.argument) for x in job.steps]
+        return [*its, *unrun] if job.ports else its[:1]
+
+    def read_again(self, names: Sequence[str]) -> None:
+        self._read_again(names)

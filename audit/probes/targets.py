@@ -1,0 +1,122 @@
+"""From what the audit read to what the probes need: each node's rails and GPUs, and the hops between them."""
+
+from railcheck.checks.engine.facts import Facts
+from railcheck.checks.engine.judge import Judge
+from railcheck.checks.engine.needs import need
+from railcheck.checks.facts.gpu.device import Gpu
+from railcheck.checks.facts.gpu.nvlink import NvLinks
+from railcheck.checks.facts.gpu.smi import Gpus
+from railcheck.checks.facts.hardware import Hardware
+from railcheck.checks.facts.pcie.function import Link
+from railcheck.checks.facts.presence import Presence, no_gpus, no_rdma
+from railcheck.checks.facts.probes.plan import Rail, Target
+from railcheck.checks.facts.rdma.adapters import ETHERNET, Port
+from railcheck.checks.facts.rdma.rails import Rails
+from railcheck.checks.model.fact import Unseen
+from railcheck.checks.model.snapshot import Scope
+from railcheck.checks.topology.fabric import Fabric
+from railcheck.checks.topology.fabric_names import Owners
+from railcheck.checks.topology.pci import PciTree
+
+DISTANCES = ("PIX", "PXB", "PHB", "NODE", "SYS", None)
+PCIE_PAYLOAD_SHARE = 0.85
+BRIDGED_MODELS = ("PCIe", "PCIE", "NVL", "RTX", "A30", "A40", "V100")
+
+
+def target_of(judge: Judge, name: str) -> Target:
+    capture, node = judge.snapshot.read(Scope.NODE, name), judge.inventory.node(name)
+    if capture.failure:
+        return Target(name, unread=capture.failure.detail)
+    facts = judge.facts_in(capture)
+    bus, gpus, rails, tree, links, hardware = (
+        facts.value(need(fact)) for fact in (Presence, Gpus, Rails, PciTree, NvLinks, Hardware)
+    )
+    bus, tree = (None if isinstance(each, Unseen) else each for each in (bus, tree))
+    devices = gpus.devices if isinstance(gpus, Gpus) and not no_gpus(node.profile, bus) else ()
+    gpus_unread = str(gpus) if isinstance(gpus, Unseen) and not no_gpus(node.profile, bus) else ""
+    due = max(
+        node.profile.gpu.count or 0,
+        len(bus.gpus) if bus else 0,
+        gpus.attached if isinstance(gpus, Gpus) else 0,
+    )
+    if 0 < len(devices) < due:
+        # CUDA seldom starts beside a lost GPU, and its partners would be tried on too few of their own.
+        devices, gpus_unread = (), f"only {len(devices)} of its {due} GPUs answer"
+    found: list[Rail] = []
+    for port in rails.ports if isinstance(rails, Rails) and not no_rdma(node.profile, bus) else ():
+        found.append(_rail(port, rails, devices, tree, [each.gpu for each in found]))
+    layers = "".join({"RoCE" if each.roce else "InfiniBand" for each in found[:1]})
+    return Target(
+        name,
+        peers=f"{node.hardware or ''}/{'' if isinstance(hardware, Unseen) else hardware}/{layers}",
+        gpus=tuple(gpu.address for gpu in devices),
+        rails=tuple(found),
+        nvlink=_all_joined(devices, links),
+        gpus_unread=gpus_unread,
+        rails_unread=str(rails) if isinstance(rails, Unseen) and not no_rdma(node.profile, bus) else "",
+    )
+
+
+def _all_joined(gpus: tuple[Gpu, ...], links: NvLinks | Unseen) -> bool:
+    """On a baseboard, NVLink joins every GPU to every other. Bridges between PCIe cards join only some."""
+    linked = isinstance(links, NvLinks) and any(gpu.links.gbyte_s for gpu in links.gpus)
+    return linked and not any(word in gpu.name for gpu in gpus for word in BRIDGED_MODELS)
+
+
+def _rail(
+    port: Port, rails: Rails, gpus: tuple[Gpu, ...], tree: PciTree | None, taken: list[int | None]
+) -> Rail:
+    adapter = rails.adapter(port)
+
+    def distance(gpu: Gpu) -> int:
+        placed = tree and adapter.address in tree.functions and gpu.address in tree.functions
+        return DISTANCES.index(tree.distance(adapter.address, gpu.address) if tree and placed else None)
+
+    gpu = min(gpus, key=lambda each: (distance(each), taken.count(each.index)), default=None)
+    gpu_gbps = None
+    if (
+        gpu
+        and distance(gpu) <= DISTANCES.index("PXB")
+        and gpu.pcie_device_max_generation
+        and gpu.pcie_max_width
+    ):
+        link = Link(gpu.pcie_device_max_generation, gpu.pcie_max_width)
+        gpu_gbps = round(8 * PCIE_PAYLOAD_SHARE * link.gbyte_s)
+    return Rail(
+        port.adapter,
+        port.number,
+        port.active,
+        rate_gbps=None if adapter.software or not port.active else port.rate_gbps,
+        roce=port.link_layer == ETHERNET,
+        gid_index=port.gid.index if port.gid else None,
+        numa=adapter.numa if adapter.numa is not None and adapter.numa >= 0 else None,
+        address=adapter.address,
+        gpu=gpu and gpus.index(gpu),
+        gpu_gbps=gpu_gbps,
+        guid=port.guid,
+    )
+
+
+class Paths:
+    """The InfiniBand subnets that were read. Of any other path nothing is known."""
+
+    def __init__(self, judge: Judge) -> None:
+        given, snapshot = {Owners: Owners({}, {}, saved=False)}, judge.snapshot
+        captures = (snapshot.read(Scope.SUBNET, name) for name in snapshot.names(Scope.SUBNET))
+        fabrics = (Facts(judge.catalogue, given, capture).value(need(Fabric)) for capture in captures)
+        self._fabrics = [each for each in fabrics if isinstance(each, Fabric)]
+
+    def hops(self, one: Rail, two: Rail) -> int | None:
+        for fabric in self._fabrics:
+            ends = fabric.adapters.get(one.guid or 0), fabric.adapters.get(two.guid or 0)
+            if ends[0] and ends[1]:
+                return fabric.hops(ends[0], ends[1])
+        return None
+
+    def place(self, target: Target) -> tuple[int, int]:
+        """Its first rail's subnet and leaf, so that neighbours sort together."""
+        for rail in target.rails:
+            for number, fabric in enumerate(self._fabrics):
+                if (adapter := fabric.adapters.get(rail.guid or 0)) and adapter.leaf:
+                    return number, adapter.leaf.guid
+        return len(self._fabrics), 0

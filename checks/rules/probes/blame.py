@@ -1,0 +1,132 @@
+"""Telling a bad end from its innocent partners. The scheduler asks the same question to choose retests."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass, field
+from statistics import median
+
+from railcheck.checks.facts.probes.reading import End, Reading
+from railcheck.checks.model.result import Status
+from railcheck.checks.rules.peers import MIN_PEERS
+
+WITNESSES = 2
+"""How many good partners an end must fail with before it is blamed: with one, it may be their path."""
+WITNESSES_IF_SOMETIMES_GOOD = 3
+
+
+@dataclass(slots=True)
+class Graded:
+    reading: Reading
+    status: Status
+    problem: str = ""
+    limit: float | None = None
+    unit: str = ""
+    higher_is_better: bool = True
+
+    @property
+    def good(self) -> bool:
+        return self.status is Status.PASS
+
+    @property
+    def bad(self) -> bool:
+        return self.status in (Status.WARN, Status.FAIL)
+
+
+def against_floor(reading: Reading, floors: Iterable[float | None], unit: str) -> Graded:
+    """Judged by the highest of the floors that are known."""
+    floor = max(filter(None, floors), default=None)
+    if reading.failure:
+        return Graded(reading, Status.FAIL, reading.failure, floor, unit)
+    if reading.value is None:
+        return Graded(reading, Status.UNKNOWN, reading.unseen, floor, unit)
+    if floor and reading.value < floor:
+        return Graded(reading, Status.FAIL, f"{reading.metric} is slow", floor, unit)
+    return Graded(reading, Status.PASS, "", floor, unit)
+
+
+def medians(keyed: Iterable[tuple[Hashable, float | None]]) -> dict[Hashable, float]:
+    """Of each key that has enough values to tell what is usual."""
+    values: dict[Hashable, list[float]] = {}
+    for key, value in keyed:
+        if value is not None:
+            values.setdefault(key, []).append(value)
+    return {key: median(its) for key, its in values.items() if len(its) >= MIN_PEERS}
+
+
+def share(percent: float, of: float | None) -> float | None:
+    return of and of * percent / 100
+
+
+@dataclass
+class Blame:
+    cleared: set[End] = field(default_factory=set)
+    guilty: dict[End, list[Graded]] = field(default_factory=dict)
+    open: dict[End, list[Graded]] = field(default_factory=dict)
+    """Ends with no good result that cannot be blamed either, each with all its results."""
+    paths: dict[frozenset[End], list[Graded]] = field(default_factory=dict)
+    """Pairs and groups that did badly, although each member does well with others. Repeats are included."""
+
+    def excused(self, each: Graded, end: End) -> bool:
+        """Another end accounts for this result."""
+        at_fault = each.reading.at_fault
+        if at_fault:
+            return at_fault != end
+        return any(other in self.guilty for other in each.reading.ends if other != end)
+
+
+def blame(graded: list[Graded], trusted: Collection[str] = ()) -> Blame:
+    """A good result clears all who took part. A bad one counts against the only end that is not cleared."""
+    good = Counter(end for each in graded if each.good for end in each.reading.ends)
+    others = [each for each in graded if not each.good]
+    found = Blame({*good, *(end for each in others for end in each.reading.ends if end.node in trusted)})
+    by_end: dict[End, list[Graded]] = {}
+    for each in others:
+        for end in each.reading.ends:
+            by_end.setdefault(end, []).append(each)
+    for end, results in by_end.items():
+        if against := _against(end, results, found.cleared, good[end], trusted):
+            found.guilty[end] = against
+    found.cleared -= found.guilty.keys()
+    settled = found.cleared | found.guilty.keys()
+    found.open = {end: its for end, its in by_end.items() if end not in settled}
+    for each in others:
+        if found.cleared.issuperset(each.reading.ends):
+            found.paths[frozenset(each.reading.ends)] = []
+    for each in graded if found.paths else ():
+        found.paths.get(frozenset(each.reading.ends), []).append(each)
+    return found
+
+
+def _against(
+    end: End, results: list[Graded], cleared: set[End], good: int, trusted: Collection[str]
+) -> list[Graded]:
+    bad = [each for each in results if each.bad]
+    if own := [each for each in bad if each.reading.at_fault == end or len(each.reading.ends) == 1]:
+        return own
+    if end.node in trusted:
+        return []
+    witnessed: dict[frozenset[End], Graded] = {}
+    for each in bad:
+        partners = frozenset(each.reading.ends) - {end}
+        if partners <= cleared and not each.reading.at_fault:
+            witnessed[partners] = each
+    if good:
+        # The nested groups of a bisection are one witness, not several.
+        pairs = sum(len(partners) == 1 for partners in witnessed)
+        enough = pairs >= WITNESSES_IF_SOMETIMES_GOOD and pairs > good
+    else:
+        vouched = any(all(other.node in trusted for other in partners) for partners in witnessed)
+        enough = vouched or len(witnessed) >= WITNESSES
+    return list(witnessed.values()) if enough else []
+
+
+def in_series(graded: Iterable[Graded]) -> list[list[Graded]]:
+    """Results that speak of the same thing. A node that does well alone is not cleared for pairs by that."""
+    series: dict[Hashable, list[Graded]] = {}
+    for each in graded:
+        reading, trial = each.reading, each.reading.trial
+        alone = reading.ends[0].node if reading.ends[0].node == reading.ends[-1].node else None
+        shape = (trial.cycle, trial.level) if trial else (len(reading.ends), reading.ranks_per_node)
+        key = (reading.metric, alone, shape)
+        series.setdefault(key, []).append(each)
+    return list(series.values())

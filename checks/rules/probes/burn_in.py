@@ -1,0 +1,51 @@
+"""GPUs under full load."""
+
+from collections.abc import Iterator
+
+from railcheck.checks.facts.probes.gpu_readings import DIAGNOSTIC, MATMUL_TFLOPS
+from railcheck.checks.facts.probes.plan import Target
+from railcheck.checks.facts.probes.reading import Reading
+from railcheck.checks.facts.probes.readings import Readings
+from railcheck.checks.model.check import FAIL, WARN, Finding, check
+from railcheck.checks.rules.probes import causes
+from railcheck.checks.rules.probes.blame import Graded, against_floor, medians, share
+from railcheck.checks.rules.probes.findings import asked_for, gpus_of, judged, not_seen
+from railcheck.inventory.model import Inventory
+
+
+def grade_burn_in(readings: list[Reading], inventory: Inventory, peers_pct: float) -> list[Graded]:
+    usual = medians((each.peers, each.value) for each in readings if each.metric == MATMUL_TFLOPS)
+    graded = []
+    for each in readings:
+        if each.metric == DIAGNOSTIC:
+            graded.append(against_floor(each, [1], "tests passed"))
+            graded[-1].status = WARN if each.note == "Warn" else graded[-1].status
+        else:
+            floor = inventory.node(each.ends[0].node).profile.floors.matmul_tflops
+            graded.append(against_floor(each, (floor, share(peers_pct, usual.get(each.peers))), "TFLOPS"))
+    return graded
+
+
+@check(
+    "probe.burn-in",
+    severity=FAIL,
+    drain=True,
+    follows=(*causes.GPU, "gpu.thermal", *causes.NVLINK),
+    fix="Check the GPU's cooling and power. One that computes wrongly, or fails again, must be replaced.",
+)
+def burn_in(readings: Readings, inventory: Inventory, *, peers_pct: float = 88) -> Iterator[Finding]:
+    """Every GPU stays right and fast under full load.
+
+    `dcgmi diag` runs where it is installed, and its failures and warnings stand. Elsewhere every GPU
+    multiplies the same matrices over and over: it fails if a product differs from the first, under the
+    profile's `floors.matmul_tflops`, or under `peers_pct` of the median GPU. The node is then read again,
+    so the checks of Xids, memory, throttling and links judge its state after the load.
+    """
+    asked_for(readings, "burn-in")
+    yield from judged(grade_burn_in(readings.of("burn-in"), inventory, peers_pct), readings.probing)
+    methods = {each.ends[0].node: each.metric for each in readings.of("burn-in")}
+
+    def owed(target: Target) -> list[tuple[str, str | None, bool]] | str:
+        return [(methods.get(target.name, DIAGNOSTIC), None, False)] if gpus_of(target) else "no GPU"
+
+    yield from not_seen(readings, "burn-in", ["burn-in"], owed)

@@ -1,0 +1,118 @@
+"""Copies between the host and GPUs, and between GPUs."""
+
+from collections.abc import Hashable, Iterator
+
+from railcheck.checks.facts.probes.collective_readings import METRICS
+from railcheck.checks.facts.probes.gpu_copies import BOTH_WAYS, ONE_WAY, TO_DEVICE, TO_HOST
+from railcheck.checks.facts.probes.gpu_readings import NO_PEER_ACCESS
+from railcheck.checks.facts.probes.nccl_tests import SEND_RECV
+from railcheck.checks.facts.probes.plan import Target
+from railcheck.checks.facts.probes.reading import Reading
+from railcheck.checks.facts.probes.readings import Readings
+from railcheck.checks.model.check import FAIL, Finding, check, skipped
+from railcheck.checks.rules.probes import causes
+from railcheck.checks.rules.probes.blame import Graded, against_floor, medians, share
+from railcheck.checks.rules.probes.findings import asked_for, gpus_of, judged, not_seen
+from railcheck.inventory.model import Inventory
+
+NVLINK_FROM_GBYTE_S = 100
+"""No PCIe link copies this fast one way. Between such GPUs, every pair is due the same."""
+
+
+def _place(reading: Reading) -> Hashable:
+    return reading.metric, reading.peers, tuple(end.component for end in reading.ends)
+
+
+def _siblings(reading: Reading) -> Hashable:
+    return reading.metric, reading.peers, reading.ends[0].node
+
+
+def grade_host_copy(
+    readings: list[Reading], inventory: Inventory, peers_pct: float, siblings_pct: float
+) -> list[Graded]:
+    peers = medians((_place(each), each.value) for each in readings)
+    siblings = medians((_siblings(each), each.value) for each in readings)
+    graded = []
+    for each in readings:
+        floors = [share(peers_pct, peers.get(_place(each)))]
+        if each.metric in (TO_DEVICE, TO_HOST):
+            floors.append(inventory.node(each.ends[0].node).profile.floors.host_copy_gbyte_s)
+            floors.append(share(siblings_pct, siblings.get(_siblings(each))))
+        graded.append(against_floor(each, floors, "GB/s"))
+    return graded
+
+
+def grade_p2p(
+    readings: list[Reading], inventory: Inventory, peers_pct: float, siblings_pct: float
+) -> list[Graded]:
+    peers = medians((_place(each), each.value or 0.0) for each in readings)
+    siblings = medians((_siblings(each), each.value or 0.0) for each in readings)
+    graded = []
+    for each in readings:
+        floors = [share(peers_pct, peers.get(_place(each)))]
+        if len(each.ends) == 2:
+            ways = 2 if each.metric == BOTH_WAYS else 1
+            usual = siblings.get(_siblings(each), 0)
+            floors.append(ways * (inventory.node(each.ends[0].node).profile.floors.p2p_gbyte_s or 0))
+            floors.append(share(siblings_pct, usual) if usual > ways * NVLINK_FROM_GBYTE_S else None)
+        if each.note != NO_PEER_ACCESS:
+            graded.append(against_floor(each, floors, "GB/s"))
+        elif any(floors):
+            graded.append(Graded(each, FAIL, "there is no peer access", unit="GB/s"))
+    return graded
+
+
+@check(
+    "probe.host-copy",
+    severity=FAIL,
+    drain=True,
+    follows=(*causes.GPU, "host.memory", "host.iommu"),
+    fix="Reseat the GPU or its riser. If GPUs are slow only together, check the DIMMs and PCIe uplinks.",
+)
+def host_copy(
+    readings: Readings, inventory: Inventory, *, peers_pct: float = 85, siblings_pct: float = 70
+) -> Iterator[Finding]:
+    """Copies between the host and each GPU run at full speed.
+
+    `nvbandwidth` copies to and from each GPU alone, then all at once. A GPU fails under `peers_pct` of the
+    same GPU on its peers. Alone, it also fails under the profile's `floors.host_copy_gbyte_s` and under
+    `siblings_pct` of the node's other GPUs. Saved output of `bandwidthTest` is read too.
+    """
+    asked_for(readings, "host-copy")
+    graded = grade_host_copy(readings.of("host-copy"), inventory, peers_pct, siblings_pct)
+    yield from judged(graded, readings.probing)
+
+    def owed(target: Target) -> list[tuple[str, str | None, bool]] | str:
+        return [(TO_DEVICE, None, False)] if gpus_of(target) else "no GPU"
+
+    yield from not_seen(readings, "host-copy", ["single-node"], owed)
+
+
+@check(
+    "probe.p2p",
+    severity=FAIL,
+    drain=True,
+    follows=(*causes.NVLINK, *causes.GPU, *causes.PEER_TRAFFIC, "stack.env"),
+    fix="Reset the GPUs and restart Fabric Manager, then run the probe again. If it stays, call the vendor.",
+)
+def p2p(
+    readings: Readings, inventory: Inventory, *, peers_pct: float = 85, siblings_pct: float = 85
+) -> Iterator[Finding]:
+    """Every pair of GPUs copies at full speed, and NCCL takes the direct path.
+
+    `nvbandwidth`, or else `p2pBandwidthLatencyTest`, measures every pair. One fails under the profile's
+    `floors.p2p_gbyte_s`, under `peers_pct` of the same pair on its peers, or, on NVLink, under
+    `siblings_pct` of the node's other pairs. A GPU that is slow with all others is blamed once. Then
+    `sendrecv_perf` runs, and fails if NCCL's log shows shared memory or the network where NVLink is due.
+    """
+    asked_for(readings, "p2p")
+    graded = grade_p2p(readings.of("p2p"), inventory, peers_pct, siblings_pct)
+    yield from judged(graded, readings.probing)
+    for node in {each.ends[0].node for each in readings.of("p2p")}:
+        yield skipped("its GPUs have no peer access, and none is due", node)
+
+    def owed(target: Target) -> list[tuple[str, str | None, bool]] | str:
+        both = [(ONE_WAY, None, False), (METRICS[SEND_RECV], None, False)]
+        return list(both) if gpus_of(target) > 1 else "fewer than two GPUs"
+
+    yield from not_seen(readings, "p2p", ["single-node"], owed)

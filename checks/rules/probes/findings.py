@@ -1,0 +1,212 @@
+"""From graded readings to what an admin reads, with an `unknown` for all that was asked for and not seen."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from railcheck.checks.facts.probes.plan import Probing, Stage, Target
+from railcheck.checks.facts.probes.reading import End
+from railcheck.checks.facts.probes.readings import Readings
+from railcheck.checks.model.check import FAIL, UNKNOWN, WARN, Finding, passed, skipped, unknown
+from railcheck.checks.model.fact import Unseen
+from railcheck.checks.model.result import FLEET, GRAVITY
+from railcheck.checks.rules.probes.blame import Blame, Graded, blame, in_series
+from railcheck.inventory.hosts import fold
+
+MAX_RESULTS_QUOTED = 4
+NEVER_RAN = "it had no partner to be probed with, or the run ended first"
+PATH_FIX = (
+    "Look between them, not at the nodes: the fabric's findings, and the counters and routing of the "
+    "switches on their path. Then run the probe again."
+)
+
+Due = Callable[[Target], Iterable[tuple[str, str | None, bool]] | str]
+"""Each metric and component that a node owes, and whether with partners; or why the probe does not apply."""
+
+
+def asked_for(readings: Readings, probe: str) -> None:
+    plan = readings.probing.plan
+    if plan is None and not readings.of(probe):
+        raise Unseen("no saved output of this probe", not_asked=True)
+    if plan and probe not in plan.probes:
+        raise Unseen("not asked for", not_asked=True)
+
+
+def judged(graded: list[Graded], probing: Probing) -> Iterator[Finding]:
+    trusted = probing.plan.trusted if probing.plan else ()
+    for series in in_series(graded):
+        if not all(each.good for each in series):
+            yield from (x for x in _problems(blame(series, trusted)) if x.node not in trusted)
+    yield from (each for each in _passes(graded) if each.node not in trusted)
+
+
+def _problems(found: Blame) -> Iterator[Finding]:
+    for end, results in found.guilty.items():
+        worst = _worst(results)
+        alone = len(worst.reading.ends) == 1 or worst.reading.at_fault
+        within = worst.reading.ends[0].node == worst.reading.ends[-1].node
+        suffix = "" if alone else " with every other GPU" if within else " with partners known to be good"
+        suffix = ", with partners known to be good" if suffix and worst.reading.failure else suffix
+        finding = _finding(end, worst.problem + suffix, results)
+        # Saved output of one end says nothing of the other.
+        yield finding if worst.reading.trial else replace(finding, drain=False)
+    for end, results in found.open.items():
+        yield _undecided(end, results, found)
+    whole = [ends for ends, results in found.paths.items() if any(each.bad for each in results)]
+    for ends, results in found.paths.items():
+        narrowed = len(ends) > 2 and any(other < ends for other in whole)
+        if not narrowed and (ends in whole or not any(each.good for each in results)):
+            yield _path(results)
+
+
+def _undecided(end: End, results: list[Graded], found: Blame) -> Finding:
+    own = [each for each in results if not found.excused(each, end)]
+    if bad := [each for each in own if each.bad]:
+        message = f"{_worst(bad).problem}; too few partners did well to tell which end is at fault"
+        return replace(_finding(end, message, bad), drain=False)
+    if own:
+        return replace(_finding(end, own[-1].problem, own[-1:]), status=UNKNOWN)
+    last = results[-1]
+    partner = last.reading.at_fault or next(other for other in last.reading.ends if other in found.guilty)
+    return Finding(
+        f"{last.reading.metric} was not measured with a working partner ({partner}: {last.problem})",
+        end.component,
+        status=UNKNOWN,
+        node=end.node,
+        related=end.related,
+    )
+
+
+def _path(results: list[Graded]) -> Finding:
+    worst, ends = _worst(results), sorted(results[0].reading.ends)
+    nodes = {end.node for end in ends}
+    if len(nodes) == 1:
+        end = End(ends[0].node, "-".join(str(x.component) for x in ends), sum((x.related for x in ends), ()))
+        return replace(_finding(end, worst.problem, results), drain=False)
+    name = " - ".join(map(str, ends)) if len(ends) == 2 else fold(nodes)
+    finding = replace(_finding(End(FLEET, name), worst.problem, results), drain=False)
+    if not worst.bad:
+        return finding
+    repeats = sum(each.bad for each in results)
+    if any(each.good for each in results):
+        status, what = WARN, "it did well when repeated, so this was chance or passing congestion"
+    elif repeats > 1:
+        status, what = worst.status, "it did so again when repeated, so the path between them is at fault"
+    else:
+        status, what = WARN if worst.reading.value is not None else FAIL, "it is their path, or chance"
+    if "wrong results" in worst.problem:
+        status = FAIL
+    message = f"{worst.problem} between them, and no node is to blame as each does well with others: {what}"
+    return replace(finding, message=message, status=status, fix=PATH_FIX)
+
+
+def _worst(results: list[Graded]) -> Graded:
+    return max(results, key=lambda each: (GRAVITY[each.status], bool(each.reading.failure)))
+
+
+def _finding(end: End, message: str, results: list[Graded]) -> Finding:
+    worst, shown = _worst(results), results[:MAX_RESULTS_QUOTED]
+    values = [_value(each, end) for each in shown if each.reading.value is not None]
+    bound = "at least" if worst.higher_is_better else "at most"
+    return Finding(
+        message,
+        end.component,
+        observed=", ".join(values) or None,
+        expected=f"{bound} {worst.limit:.4g} {worst.unit}" if values and worst.limit else None,
+        evidence=list(dict.fromkeys(line for each in shown for line in each.reading.evidence)),
+        status=worst.status,
+        node=end.node,
+        related=(*end.related, *worst.reading.related),
+    )
+
+
+def _value(each: Graded, end: End) -> str:
+    others = [other for other in each.reading.ends if other != end]
+    text = f"{each.reading.value:g} {each.unit}"
+    if end not in each.reading.ends or not others:
+        return text
+    return (
+        f"{text} with {others[0].component if others[0].node == end.node else fold(x.node for x in others)}"
+    )
+
+
+def title(each: Graded) -> str:
+    """The metric, told apart by how many nodes took part where that matters."""
+    reading = each.reading
+    if not reading.ranks_per_node or len(reading.ends) == 1:
+        return reading.metric
+    return f"{reading.metric} on {len(reading.ends)} nodes"
+
+
+def _passes(graded: list[Graded]) -> Iterator[Finding]:
+    seen: dict[str, dict[str, list[Graded]]] = {}
+    for each in graded:
+        if each.good:
+            for node in {end.node for end in each.reading.ends}:
+                seen.setdefault(node, {}).setdefault(title(each), []).append(each)
+    for node, by_title in seen.items():
+        observed = {name: _span(results) for name, results in by_title.items()}
+        unjudged = all(each.limit is None for results in by_title.values() for each in results)
+        message = "it ran without error; no floor or peers to compare with" if unjudged else "within limits"
+        yield passed(message, observed, node)
+
+
+def _span(results: list[Graded]) -> str:
+    values = [each.reading.value or 0 for each in results]
+    span = f"{min(values):g}" if min(values) == max(values) else f"{min(values):g}-{max(values):g}"
+    return f"{span} {results[0].unit} {results[0].reading.note}".strip()
+
+
+def not_seen(readings: Readings, probe: str, stages: Iterable[Stage], due: Due) -> Iterator[Finding]:
+    probing = readings.probing
+    if probing.plan is None:
+        return
+    for what in probing.damaged[:1]:
+        yield unknown(
+            f"{len(probing.damaged)} probe files in the snapshot cannot be read: {what}", "snapshot"
+        )
+    for stage in stages:
+        if not any(each.stage == stage for each in probing.finished):
+            yield unknown(f"the run ended before its {stage} stage did", stage)
+    seen: dict[str, set[tuple[str, str | None, bool]]] = {}
+    for reading in readings.of(probe):
+        partnered = reading.ends[0].node != reading.ends[-1].node
+        for end in reading.ends:
+            its = seen.setdefault(end.node, set())
+            its |= {(reading.metric, end.component, partnered), (reading.metric, None, partnered)}
+            if reading.value is None and not end.component:
+                its.add(("", None, partnered))
+    for name in probing.plan.nodes:
+        yield from _lacking(probing, probing.target(name), due, seen.get(name, set()))
+
+
+def _lacking(
+    probing: Probing, target: Target, due: Due, seen: set[tuple[str, str | None, bool]]
+) -> Iterator[Finding]:
+    try:
+        if target.unread:
+            raise Unseen(target.unread)
+        owed = due(target)
+    except Unseen as cause:
+        yield unknown(f"it was not probed: {cause}", node=target.name)
+        return
+    if isinstance(owed, str):
+        yield skipped(owed, target.name)
+        return
+    down = {rail.name: index for index, rail in enumerate(target.rails) if not rail.active}
+    for metric, component, partnered in owed:
+        if (metric, component, partnered) in seen or ("", None, partnered) in seen:
+            continue
+        if component in down:
+            names = target.rail_names(down[component])
+            yield Finding(
+                "its port is not active", component, status=UNKNOWN, node=target.name, related=names
+            )
+        else:
+            reason = probing.excuses.get(target.name) or target.gpus_unread or NEVER_RAN
+            yield unknown(f"it was not probed: {reason}", node=target.name)
+
+
+def gpus_of(target: Target) -> int:
+    if target.gpus_unread:
+        raise Unseen(target.gpus_unread)
+    return len(target.gpus)

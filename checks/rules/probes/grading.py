@@ -1,0 +1,90 @@
+"""Grading readings as the checks do, for the scheduler and for the report's charts."""
+
+from collections.abc import Callable
+
+from railcheck.checks.facts.probes.reading import End, Reading
+from railcheck.checks.facts.probes.readings import Readings
+from railcheck.checks.model.charts import CouplingCurve, Criterion, LoadPoint, Pair, PairMatrix, ProbeCharts
+from railcheck.checks.model.check import Check
+from railcheck.checks.model.fact import publishes
+from railcheck.checks.model.result import GRAVITY
+from railcheck.checks.rules.probes import burn_in, collectives, copies, coupling, rdma
+from railcheck.checks.rules.probes.blame import Graded
+from railcheck.checks.rules.probes.findings import title
+from railcheck.inventory.hosts import fold
+from railcheck.inventory.model import Inventory
+
+_GRADERS: dict[str, tuple[Check, Callable[..., list[Graded]]]] = {
+    "host-copy": (copies.host_copy, copies.grade_host_copy),
+    "p2p": (copies.p2p, copies.grade_p2p),
+    "burn-in": (burn_in.burn_in, burn_in.grade_burn_in),
+    "latency": (rdma.latency, rdma.grade_latency),
+    "bandwidth": (rdma.bandwidth, rdma.grade_bandwidth),
+    "allreduce": (collectives.allreduce, collectives.grade_collectives),
+    "coupling": (coupling.coupling, coupling.grade_coupling),
+}
+
+
+def grade(probe: str, readings: list[Reading], inventory: Inventory) -> list[Graded]:
+    check, grader = _GRADERS[probe]
+    return grader(readings, inventory, **(check.thresholds | inventory.thresholds.get(check.id, {})))
+
+
+@publishes("probes")
+def charts(readings: Readings, inventory: Inventory) -> ProbeCharts:
+    found = ProbeCharts([], [], [])
+    for probe, (check, _) in _GRADERS.items():
+        by_title: dict[str, list[Graded]] = {}
+        for each in grade(probe, readings.of(probe), inventory):
+            by_title.setdefault(title(each), []).append(each)
+            found.curves += _curves(each.reading)
+        for name, results in by_title.items():
+            if pairs := _pairs(results):
+                found.matrices.append(PairMatrix(check.id, name, results[0].unit, pairs))
+            if values := _values(results):
+                first, limits = results[0], [each.limit for each in results if each.limit]
+                limit = round((min if first.higher_is_better else max)(limits), 2) if limits else None
+                found.criteria.append(
+                    Criterion(check.id, name, first.unit, limit, first.higher_is_better, values)
+                )
+    found.matrices.sort(key=lambda each: each.check != rdma.bandwidth.id)
+    return found
+
+
+def _merit(each: Graded) -> float:
+    value = each.reading.value
+    return float("-inf") if value is None else value if each.higher_is_better else -value
+
+
+def _pairs(results: list[Graded]) -> list[Pair]:
+    by_pair: dict[tuple[str, ...], list[Graded]] = {}
+    for each in results:
+        if len(nodes := sorted({end.node for end in each.reading.ends})) == 2:
+            by_pair.setdefault(tuple(nodes), []).append(each)
+    worst = {pair: max(its, key=lambda x: (GRAVITY[x.status], -_merit(x))) for pair, its in by_pair.items()}
+    return [Pair(a, b, each.reading.value, each.status) for (a, b), each in sorted(worst.items())]
+
+
+def _values(results: list[Graded]) -> dict[str, float]:
+    """Of each node its worst part, and of each part its best result with any partner."""
+    best: dict[End, Graded] = {}
+    for each in results:
+        ends = each.reading.ends
+        for end in ends if len(ends) <= 2 else [End(fold(x.node for x in ends))]:
+            best[end] = max(best.get(end, each), each, key=_merit)
+    worst: dict[str, Graded] = {}
+    for end, each in best.items():
+        if each.reading.value is not None:
+            worst[end.node] = min(worst.get(end.node, each), each, key=_merit)
+    return {name: each.reading.value or 0 for name, each in sorted(worst.items())}
+
+
+def _curves(reading: Reading) -> list[CouplingCurve]:
+    end, by_load = reading.ends[0], dict[str, list[LoadPoint]]()
+    for point in reading.curve.points if reading.curve else ():
+        kept = point.owed_to_load
+        its = by_load.setdefault(point.load, [LoadPoint(0, 100, 100, 100)])
+        its.append(LoadPoint(point.load_gbyte_s, kept.pct, kept.low_pct, kept.high_pct))
+    return [
+        CouplingCurve(end.node, f"{end.component or 'all rails'}, {x}", its) for x, its in by_load.items()
+    ]
