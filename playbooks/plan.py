@@ -50,7 +50,9 @@ class Fix(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     gives_up: str | None = None
     gain: str
     risk_drop: float | None = None
-    """The predicted fall in each node's coupling risk, in points of 100."""
+    """The predicted fall in coupling risk, in points of 100, on the node that it helps most."""
+    gain_gbyte_s: float | None = None
+    """The bandwidth that this node is predicted to win back."""
     needs: tuple[Need, ...] = ()
     restart: str | None = None
     """The process whose restart completes it."""

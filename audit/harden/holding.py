@@ -1,0 +1,84 @@
+"""Having nodes to ourselves: locked against other runs, drained in Slurm, and seen to be idle."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from railcheck.audit import slurm
+from railcheck.audit.harden.job import Job
+from railcheck.audit.probes.safety import activity, locks
+
+LOCK_S = 4 * 3600
+
+
+@contextmanager
+def holding(job: Job, names: list[str]) -> Iterator[dict[str, str]]:
+    """Yields why, for each node that must be left alone."""
+    if not names:
+        yield {}
+        return
+    inventory = job.site.inventory
+    with locks(inventory, job.connection, LOCK_S) as held:
+        refusals = held.take([inventory.node(name) for name in names])
+        try:
+            seen = job.each(lambda name: activity(job.transport, inventory.node(name)), names, but=refusals)
+            refusals |= {name: each.why_busy for name, each in seen.items() if each.why_busy}
+            if job.use_slurm:
+                idle = {name: each.slurmd for name, each in seen.items() if name not in refusals}
+                refusals |= _drain(job, idle)
+            yield refusals
+        finally:
+            release(job, names)
+
+
+def _drain(job: Job, runs_slurmd: dict[str, bool]) -> dict[str, str]:
+    advice = "it runs slurmd, and {}; run this where scontrol works, or drain it and add --no-slurm"
+    known: dict[str, slurm.NodeState] = {}
+    try:
+        known = slurm.states() if runs_slurmd else {}
+        free = [
+            x for x in runs_slurmd if x in known and not known[x].has_jobs and not known[x].out_of_service
+        ]
+        for name in free:
+            job.journal.of(name).held = True
+            job.journal.save(name)
+        if free:
+            slurm.drain(free, _reason(job))
+            # A job may have started between the first look and the drain.
+            known = slurm.states()
+    except slurm.SlurmError as error:
+        return {name: advice.format(error) for name, slurmd in runs_slurmd.items() if slurmd or name in known}
+    refusals = {}
+    for name, slurmd in runs_slurmd.items():
+        if name not in known:
+            refusals |= {name: advice.format("Slurm has no node of this name")} if slurmd else {}
+        elif known[name].has_jobs:
+            refusals[name] = "Slurm has a job on it"
+        elif not known[name].out_of_service:
+            refusals[name] = "Slurm did not drain it"
+    return refusals
+
+
+def release(job: Job, names: list[str]) -> None:
+    """Give Slurm back the nodes that this run or a killed one drained, unless they are half changed."""
+    held = [name for name in names if job.journal.of(name).held]
+    whole = [name for name in held if not job.journal.of(name).half_changed]
+    job.notes.update(
+        {
+            f"{x} stays drained in Slurm until apply or rollback completes.": None
+            for x in held
+            if x not in whole
+        }
+    )
+    try:
+        if whole:
+            slurm.resume(whole, _reason(job))
+    except slurm.SlurmError as error:
+        job.notes[f"{', '.join(whole)} may still be drained in Slurm: {error}"] = None
+        return
+    for name in whole:
+        job.journal.of(name).held = False
+        job.journal.save(name)
+
+
+def _reason(job: Job) -> str:
+    return f"harden {job.journal.plan_id}"

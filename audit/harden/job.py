@@ -1,0 +1,103 @@
+"""One apply, verify or rollback in progress, and the two things that it does to a node."""
+
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+from railcheck.audit.harden.remote import CONFLICT, FAILED, NoAnswerError, Reading, Remote
+from railcheck.audit.harden.survey import to_save
+from railcheck.audit.probes.threads import in_threads
+from railcheck.audit.store.journal import Entry, Journal
+from railcheck.audit.transport.base import Transport
+from railcheck.audit.transport.overrides import Connection
+from railcheck.audit.workflows.site import Site
+from railcheck.playbooks.outcomes import Outcome, Outcomes, State
+from railcheck.playbooks.plan import Fix
+
+T = TypeVar("T")
+
+
+@dataclass
+class Job:
+    site: Site
+    connection: Connection
+    transport: Transport
+    journal: Journal
+    fixes: dict[str, list[Fix]]
+    """What was selected, by node."""
+    use_slurm: bool
+    say: Callable[[str], None]
+    outcomes: dict[tuple[str, str], Outcome] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)
+
+    @cached_property
+    def _at_once(self) -> int:
+        return self.connection.over(self.site.inventory.ssh).concurrency
+
+    def each(self, work: Callable[[str], T], names: Iterable[str], but: Container[str] = ()) -> dict[str, T]:
+        chosen = [name for name in names if name not in but]
+        return dict(zip(chosen, in_threads(work, chosen, self._at_once), strict=True))
+
+    def settle(self, node: str, fixes: Iterable[Fix], state: State, detail: str = "") -> None:
+        self.outcomes.update({(node, fix.name): Outcome(node, fix.name, state, detail) for fix in fixes})
+
+    def report(self, action: str) -> Outcomes:
+        return Outcomes(
+            action=action,
+            plan=self.journal.plan_id,
+            journal=str(self.journal.folder),
+            outcomes=[self.outcomes[node, fix.name] for node, fixes in self.fixes.items() for fix in fixes],
+            notes=list(self.notes),
+        )
+
+    def read(self, node: str) -> Reading | NoAnswerError:
+        try:
+            return self._remote(node).read(self.fixes[node], self.journal.plan.guards(node, self.fixes[node]))
+        except NoAnswerError as error:
+            return error
+
+    def make(self, node: str, fix: Fix, reading: Reading) -> bool:
+        """Whether the fix is now applied. If it is not, its outcome says why."""
+        journal = self.journal.of(node)
+        earlier = journal.in_force(fix.name)
+        # What an earlier, unfinished try saved is the true previous state.
+        entry = Entry("changing", earlier.saved if earlier else to_save(fix, reading), reading.epoch(fix))
+        journal.fixes[fix.name] = entry
+        self.journal.save(node)
+        try:
+            ending = self._remote(node).make(fix, entry.saved)
+        except NoAnswerError as error:
+            self.settle(node, [fix], State.INTERRUPTED, str(error))
+            return False
+        if ending.status:
+            self.fail(node, fix, ending.detail)
+        else:
+            self.journal.mark(node, fix.name, "applied")
+        return not ending.status
+
+    def fail(self, node: str, fix: Fix, why: str) -> None:
+        state, detail = self.undo(node, fix)
+        if state is State.ROLLED_BACK:
+            self.settle(node, [fix], State.FAILED, f"{why.rstrip('.')}. It was rolled back.")
+        else:
+            worst = state if state is State.INTERRUPTED else State.FAILED
+            self.settle(node, [fix], worst, f"{why.rstrip('.')}. It was not rolled back in full: {detail}")
+
+    def undo(self, node: str, fix: Fix) -> tuple[State, str]:
+        self.journal.mark(node, fix.name, "undoing")
+        try:
+            ending = self._remote(node).undo(fix, self.journal.of(node).fixes[fix.name].saved)
+        except NoAnswerError as error:
+            return State.INTERRUPTED, str(error)
+        if ending.status & FAILED:
+            return State.INTERRUPTED, ending.detail
+        if ending.status & CONFLICT:
+            self.journal.mark(node, fix.name, "partly-undone")
+            return State.EDITED, f"changed since, and left alone: {ending.detail}"
+        self.journal.mark(node, fix.name, "undone")
+        return State.ROLLED_BACK, ""
+
+    def _remote(self, name: str) -> Remote:
+        node = self.site.inventory.node(name)
+        return Remote(self.transport, node, self.connection.over(node.ssh).sudo)

@@ -1,0 +1,113 @@
+"""Reading and changing one node, as root."""
+
+import shlex
+from dataclasses import dataclass
+
+from railcheck.audit.store.journal import Saved
+from railcheck.audit.transport.base import Completed, Transport
+from railcheck.audit.transport.exchange import last_words
+from railcheck.checks.facts.host.configuration import MAX_FILE_BYTES
+from railcheck.inventory.model import Node
+from railcheck.playbooks.changes import encoded
+from railcheck.playbooks.plan import Fix, Guard
+from railcheck.playbooks.shell import library, step
+
+SCRIPT_S = 600
+MAX_OUTPUT_BYTES = 16 * 2**20
+FAILED, CONFLICT = 1, 2
+"""The statuses of `change` in node.sh."""
+
+# A change runs to its end without us, so it must outlive its reader, and the next script must wait for it.
+_PROLOGUE = f"""trap '' PIPE HUP
+exec </dev/null
+SSH_CONNECTION=$1
+exec 7</etc && flock -w {SCRIPT_S // 2} 7 || exit
+echo railcheck-root
+"""
+_AS_ROOT = """# railcheck harden
+if [ "$(id -u)" = 0 ]; then set -- sh; else {otherwise}; fi
+printf %s {script} | "$@" -s -- "${{SSH_CONNECTION-}}"
+"""
+
+
+class NoAnswerError(Exception):
+    """The script did not run, or was not seen to end."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    states: dict[tuple[str, str], str]
+    contents: dict[str, str]
+
+    def of(self, kind: str, target: str) -> str:
+        return self.states[kind, target]
+
+    def epoch(self, fix: Fix) -> str:
+        """It differs after the reboot or the restart that a fix waits for."""
+        return f"{self.of('boot', '')} {self.of('process', fix.restart) if fix.restart else ''}"
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int
+    detail: str
+
+
+class Remote:
+    def __init__(self, transport: Transport, node: Node, sudo: str) -> None:
+        self._transport, self._node, self._sudo = transport, node, sudo
+
+    def read(self, fixes: list[Fix], guards: list[Guard]) -> Reading:
+        asked = [("boot", ""), *((each.kind, each.target) for each in guards)]
+        asked += [("process", fix.restart) for fix in fixes if fix.restart]
+        asked += [(each.kind, each.target) for fix in fixes for each in fix.changes]
+        files = [target for kind, target in asked if kind == "file"]
+        values = [f"state_of {shlex.join(each)}" for each in asked]
+        values += [
+            f"[ -f {path} ] && head -c {MAX_FILE_BYTES} {path} | base64 -w 0"
+            for path in map(shlex.quote, files)
+        ]
+        done = self._run([f"printf '=%s\\n' \"$({each})\"" for each in values], tethered=True)
+        answers = [line[1:] for line in done.stdout.split("\n") if line.startswith("=")]
+        if len(answers) != len(values):
+            raise NoAnswerError(last_words(done.stderr) or "its answer is cut short")
+        return Reading(
+            dict(zip(asked, answers, strict=False)), dict(zip(files, answers[len(asked) :], strict=True))
+        )
+
+    def make(self, fix: Fix, saved: list[Saved]) -> Ending:
+        """Stops at the first change that does not take."""
+        pairs = zip(fix.changes, saved, strict=True)
+        steps = [step(each, was.state, each.after, encoded(each.content)) for each, was in pairs]
+        return self._ending([f"{each} || exit" for each in (*steps, *(f"reload {x}" for x in fix.reloads))])
+
+    def undo(self, fix: Fix, saved: list[Saved]) -> Ending:
+        """Undoes all that it can. The status has a bit for each kind of trouble."""
+        pairs = reversed(list(zip(fix.changes, saved, strict=True)))
+        steps = [step(x, x.after, was.state, was.content) for x, was in pairs if was.state != x.after]
+        steps += [f"reload {each}" for each in fix.reloads]
+        return self._ending(
+            ["worst=0", *(f"{each} || worst=$((worst | $?))" for each in steps), "exit $worst"]
+        )
+
+    def _ending(self, lines: list[str]) -> Ending:
+        done = self._run(lines, tethered=False)
+        if done.exit is None or done.exit > FAILED | CONFLICT:
+            raise NoAnswerError(f"its script ended with status {done.exit}")
+        said = (x.removeprefix("railcheck: ") for x in done.stdout.split("\n") if x.startswith("railcheck: "))
+        return Ending(done.exit, "; ".join(x.strip()[:400] for x in said if not x.startswith("changed ")))
+
+    def _run(self, lines: list[str], tethered: bool) -> Completed:
+        script = "\n".join(["{", library(), _PROLOGUE, *lines, "exit 0", "}\n"])
+        never = "echo 'it takes root, and sudo is set to never' >&2; exit 1"
+        wrapped = _AS_ROOT.format(
+            otherwise=never if self._sudo == "never" else "set -- sudo -n sh", script=shlex.quote(script)
+        )
+        done = self._transport.run(
+            self._node, wrapped, SCRIPT_S, tethered=tethered, max_output_bytes=MAX_OUTPUT_BYTES
+        )
+        if done.failure:
+            raise NoAnswerError(done.failure.detail)
+        if "railcheck-root\n" not in done.stdout:
+            raise NoAnswerError(last_words(done.stderr) or "an earlier change is still running on it")
+        return done

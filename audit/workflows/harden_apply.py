@@ -1,0 +1,108 @@
+"""Applying a plan: canaries first, then batches, each verified while its nodes are still held."""
+
+from dataclasses import dataclass
+
+from railcheck.audit.harden.holding import holding
+from railcheck.audit.harden.job import Job
+from railcheck.audit.harden.remote import NoAnswerError, Reading
+from railcheck.audit.harden.survey import broken_guard, drift, unmade
+from railcheck.audit.workflows.harden import Request, start_job
+from railcheck.audit.workflows.harden_verify import judge, undo_failures
+from railcheck.inventory.hosts import fold
+from railcheck.playbooks.outcomes import Outcomes, State
+from railcheck.playbooks.plan import Fix
+from railcheck.reports.text import counted
+
+SPENDS_BUDGET = (State.FAILED, State.INTERRUPTED, State.UNVERIFIED, State.EDITED)
+
+
+@dataclass(frozen=True)
+class Rollout:
+    canaries: int = 1
+    """Nodes on which each playbook must work before it goes out in batches."""
+    batch: int = 16
+    max_failures: int = 0
+
+
+def apply(request: Request, rollout: Rollout) -> Outcomes:
+    with start_job(request, create=True) as job:
+        queue, failed = list(job.fixes), 0
+        while queue:
+            canary = _next_canary(job, queue, rollout.canaries)
+            wave = [canary] if canary else queue[: rollout.batch]
+            queue = [name for name in queue if name not in wave]
+            job.say(f"{'Canary' if canary else 'Batch'}: {fold(wave)}")
+            _apply_wave(job, wave)
+            failures = [name for name in wave if _has_failed(job, name)]
+            failed += len(failures)
+            if failures and (canary or failed > rollout.max_failures):
+                why = f"the canary {canary}" if canary else counted(failed, "node")
+                for name in queue:
+                    job.settle(name, job.fixes[name], State.NOT_APPLIED, f"it stopped after failing on {why}")
+                break
+    return job.report("apply")
+
+
+def _has_failed(job: Job, node: str) -> bool:
+    return any(job.outcomes[node, fix.name].state in SPENDS_BUDGET for fix in job.fixes[node])
+
+
+def _next_canary(job: Job, queue: list[str], canaries: int) -> str | None:
+    """The node with the most playbooks that are not proven yet. One that was skipped proves nothing."""
+    proofs: dict[str, set[str]] = {}
+    for node, fixes in job.fixes.items():
+        for fix in fixes:
+            entry = job.journal.of(node).fixes.get(fix.name)
+            if entry and entry.phase in ("verified", "waiting"):
+                proofs.setdefault(fix.playbook, set()).add(node)
+
+    def unproven(node: str) -> int:
+        return sum(len(proofs.get(fix.playbook, ())) < canaries for fix in job.fixes[node])
+
+    best = max(queue, key=unproven)
+    return best if unproven(best) else None
+
+
+def _apply_wave(job: Job, wave: list[str]) -> None:
+    readings = job.each(job.read, wave)
+    pending = {node: _pending(job, node, reading) for node, reading in readings.items()}
+    names = [node for node in wave if pending[node]]
+    with holding(job, names) as refusals:
+        for node, why in refusals.items():
+            job.settle(node, pending[node], State.SKIPPED, why)
+        made = job.each(lambda node: _make_all(job, node, pending[node]), names, but=refusals)
+        undo_failures(job, judge(job, {node: fixes for node, fixes in made.items() if fixes}))
+
+
+def _pending(job: Job, node: str, reading: Reading | NoAnswerError) -> list[Fix]:
+    """The fixes that the node still needs. All others get their outcome."""
+    fixes, journal = job.fixes[node], job.journal.of(node)
+    if isinstance(reading, NoAnswerError):
+        job.settle(node, fixes, State.SKIPPED, str(reading))
+        return []
+    pending = []
+    for fix in fixes:
+        entry = journal.in_force(fix.name)
+        if unmade(fix, reading) or (entry and entry.phase not in ("verified", "waiting")):
+            pending.append(fix)
+        else:
+            waits = entry and entry.phase == "waiting"
+            job.settle(
+                node, [fix], State.UNCHANGED, "it is in place" + (", and not verified yet" if waits else "")
+            )
+    causes = [broken_guard(job.journal.plan.guards(node, pending), reading)] if pending else []
+    if why := next(filter(None, (*causes, *(drift(fix, reading, journal) for fix in pending))), None):
+        job.settle(node, pending, State.REFUSED, why)
+        return []
+    return pending
+
+
+def _make_all(job: Job, node: str, fixes: list[Fix]) -> list[Fix]:
+    """Those that were applied. The node is read again, as it was not ours when it was first read."""
+    reading = job.read(node)
+    fixes = [fix for fix in _pending(job, node, reading) if fix in fixes]
+    for number, fix in enumerate(fixes):
+        if isinstance(reading, Reading) and not job.make(node, fix, reading):
+            job.settle(node, fixes[number + 1 :], State.NOT_APPLIED, f"{fix.name} failed before it")
+            return fixes[:number]
+    return fixes

@@ -1,0 +1,124 @@
+"""Whether fixes worked: their checks are run again, and what they changed is read back."""
+
+from datetime import datetime, timezone
+
+from railcheck.audit.harden.holding import holding
+from railcheck.audit.harden.job import Job
+from railcheck.audit.harden.remote import NoAnswerError, Reading
+from railcheck.audit.harden.survey import differences, unmade
+from railcheck.audit.workflows.audit import AuditRequest, start_audit
+from railcheck.audit.workflows.harden import Request, start_job
+from railcheck.audit.workflows.progress import silent
+from railcheck.checks.model.result import PROBLEMS, Result, Status
+from railcheck.playbooks.book import playbook_of
+from railcheck.playbooks.outcomes import Outcomes, State
+from railcheck.playbooks.plan import Fix
+
+Failures = dict[str, list[tuple[Fix, str]]]
+"""By node, the fixes that did not clear their finding, each with that finding."""
+
+
+def verify(request: Request, roll_back: bool) -> Outcomes:
+    with start_job(request) as job:
+        applied: dict[str, list[Fix]] = {}
+        for node, fixes in job.fixes.items():
+            for fix in fixes:
+                entry = job.journal.of(node).in_force(fix.name)
+                if entry is None:
+                    job.settle(node, [fix], State.NOT_APPLIED)
+                elif entry.phase in ("applied", "waiting", "verified"):
+                    applied.setdefault(node, []).append(fix)
+                else:
+                    job.settle(node, [fix], State.INTERRUPTED, "it is half made; run apply or rollback")
+        failures = judge(job, applied)
+        if roll_back:
+            with holding(job, list(failures)) as refusals:
+                for node, why in refusals.items():
+                    for fix, finding in failures.pop(node):
+                        job.settle(node, [fix], State.FAILED, f"{finding}. It was not rolled back, as {why}.")
+                undo_failures(job, failures)
+    return job.report("verify")
+
+
+def judge(job: Job, applied: dict[str, list[Fix]]) -> Failures:
+    """Settle the outcome of each of these fixes."""
+    results = _audit(job, applied)
+    failures: Failures = {}
+    for node, reading in job.each(job.read, applied).items():
+        for fix in applied[node]:
+            if isinstance(reading, NoAnswerError):
+                job.settle(node, [fix], State.UNVERIFIED, str(reading))
+                continue
+            entry = job.journal.of(node).fixes[fix.name]
+            state, detail = _verdict(fix, results.get(node, []), reading, entry.epoch)
+            job.settle(node, [fix], state, detail)
+            if state is State.FAILED:
+                failures.setdefault(node, []).append((fix, detail))
+            waits = state in (State.WAITING_REBOOT, State.WAITING_RESTART)
+            phase = "verified" if state is State.VERIFIED else "waiting" if waits else "applied"
+            if phase != entry.phase:
+                job.journal.mark(node, fix.name, phase)
+    return failures
+
+
+def undo_failures(job: Job, failures: Failures) -> None:
+    def undo(node: str) -> None:
+        for fix, finding in reversed(failures[node]):
+            job.fail(node, fix, finding)
+
+    job.each(undo, failures)
+
+
+def _audit(job: Job, applied: dict[str, list[Fix]]) -> dict[str, list[Result]]:
+    checks = sorted({each.check for fixes in applied.values() for fix in fixes for each in fix.problems})
+    if not checks:
+        return {}
+    # Beside the journal, so that a run of a few checks is not taken for last night's audit.
+    out = job.journal.folder / "runs" / f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}"
+    request = AuditRequest(job.site, list(applied), job.connection, job="verify", out=out, only=checks)
+    with start_audit(request, silent) as audit:
+        audit.read_nodes(request.nodes)
+    by_node: dict[str, list[Result]] = {}
+    for result in audit.conclude().results.results:
+        by_node.setdefault(result.node, []).append(result)
+    return by_node
+
+
+def _verdict(fix: Fix, results: list[Result], reading: Reading, epoch: str) -> tuple[State, str]:
+    remaining, lost = _remaining(fix, results), unmade(fix, reading)
+    if not lost and fix.restart and not reading.of("process", fix.restart):
+        return State.WAITING_RESTART, f"start {fix.restart}"
+    if remaining and reading.epoch(fix) == epoch and not lost:
+        if "reboot" in fix.needs:
+            return State.WAITING_REBOOT, "reboot it, then verify"
+        if fix.restart:
+            return State.WAITING_RESTART, f"restart {fix.restart}, then verify"
+    if remaining:
+        return State.FAILED, f"{remaining.check} still finds that {remaining.message}"
+    if cause := _unseen(fix, results):
+        return State.UNVERIFIED, cause
+    if lost:
+        return State.EDITED, f"its check passes, but {differences(lost, reading)}"
+    return State.VERIFIED, "" if fix.problems else "it reads back as it was written"
+
+
+def _remaining(fix: Fix, results: list[Result]) -> Result | None:
+    parts = {(each.check, each.component) for each in fix.problems}
+    for result in results:
+        if result.status in PROBLEMS and (result.check, result.component) in parts:
+            playbook = playbook_of(result)
+            # Another kind of finding on the same part is not this fix's failure.
+            if playbook and playbook.id == fix.playbook:
+                return result
+    return None
+
+
+def _unseen(fix: Fix, results: list[Result]) -> str | None:
+    for problem in fix.problems:
+        said = [each for each in results if each.check == problem.check]
+        if not said:
+            return f"{problem.check} did not run"
+        for each in said:
+            if each.status in (Status.UNKNOWN, Status.SKIP) and each.component in (None, problem.component):
+                return f"{each.check} could not tell: {each.message}"
+    return None

@@ -1,0 +1,104 @@
+# Fixes that need a person: at the BIOS, the rack, a switch or the subnet manager.
+version: 1
+playbooks:
+  - id: bios-bar
+    title: Give devices room for their memory windows in the BIOS
+    findings: [{check: pcie.bar}]
+    why: A device whose window is small or unplaced cannot take direct transfers.
+    steps:
+      - Drain the node, and export its BIOS settings through the BMC so that they can be put back.
+      - Compare Above 4G Decoding, Resizable BAR and the high MMIO size with those of a good node.
+      - Both need a UEFI boot, so check how the node boots before turning legacy (CSM) support off.
+      - After the reboot, check the sizes with `lspci -vv -s ADDRESS`, and audit the node again.
+
+  - id: bios-acs
+    title: Set ACS as the platform needs it
+    findings: [{check: pcie.acs}]
+    why: ACS decides whether traffic between devices stays in their switch, and whether guests are kept apart.
+    steps:
+      - Drain the node, and see from `lspci -tv` which devices share the bridge.
+      - Compare the BIOS's ACS and IOMMU settings with the vendor's guide. Linux turns ACS on whenever the IOMMU is on.
+      - After a reboot, check `ACSCtl` in `lspci -vvv -s ADDRESS`, and audit the node again.
+
+  - id: adapter-firmware
+    title: Bring adapter firmware to one approved version
+    findings: [{check: rdma.firmware}]
+    why: Versions differ in their link training and congestion control.
+    steps:
+      - Drain the node, and note each adapter's PSID and version from `mlxfwmanager --query`.
+      - Use the image for that PSID. An adapter that a server vendor sold takes that vendor's image.
+      - Keep the old image, do one node first, and audit it before the others.
+
+  - id: system-firmware
+    title: Bring the BIOS and GPU firmware in line with the peers
+    findings:
+      - {check: fleet.drift, message: (?i)bios|firmware}
+      - {check: host.numa, message: the firmware gives no NUMA node}
+    why: Firmware sets up memory, PCIe and NUMA, so nodes that differ in it perform differently.
+    steps:
+      - Drain the node, and export its BIOS settings, as an update can reset them.
+      - Use the server vendor's bundle, which keeps BIOS, BMC and GPU firmware at versions that were tested together.
+      - Power-cycle the node, and audit it together with its peers.
+
+  - id: card
+    title: Reseat or replace a card
+    findings:
+      - {check: pcie.link}
+      - {check: pcie.errors}
+    why: A link that trains low or counts errors limits everything behind it.
+    steps:
+      - Drain the node, and save `lspci -vvv -s ADDRESS`, which has the slot and serial number, for the vendor.
+      - Take the power off before any card, riser or cable is touched.
+      - Audit it again under load. Some links fail only when they are warm.
+
+  - id: cable
+    title: Clean, reseat or replace a cable
+    findings:
+      - {check: rdma.cable}
+      - {check: rdma.rate, message: Gb/s|lanes}
+      - {check: rdma.port, message: (?i)polling|disabled|is down}
+      - {check: rdma.counters, message: (?i)symbol|link_downed|error_recovery|rcv_errors|crc}
+      - {check: fabric.errors, message: Symbol|LinkDowned|LinkErrorRecovery|PortRcvErrors}
+      - {check: fabric.link, message: (?i)runs at|trained|is down|no link}
+    why: One bad cable slows every collective that crosses it.
+    steps:
+      - Drain the node at its end, if it has one, and note both ends' ports and the cable's serial number.
+      - Change one thing at a time, so that it is clear which part was at fault.
+      - Audit again after some traffic has crossed the link. Old counts stay, and only growth is a fault.
+
+  - id: partitions
+    title: Put each tenant's ports in its InfiniBand partition
+    findings: [{check: rdma.pkey}]
+    why: Partitions are all that keeps tenants from each other's nodes on one fabric.
+    steps:
+      - Where the inventory has `tenants`, `railcheck harden plan RUN` writes a partitions.conf from them.
+      - Compare it with the file in use, keep that one, and add storage and other hosts that were not audited.
+      - Install it on the master and every standby while no job runs, then send OpenSM a SIGHUP.
+      - Check a port with `smpquery pkeys LID`, and audit again.
+
+  - id: routing
+    title: Set the routing engine and adaptive routing
+    findings: [{check: fabric.routing}]
+    why: Routes that do not fit the topology pile traffic on a few links while others idle.
+    steps:
+      - Keep a copy of opensm.conf, and make the same change on every standby.
+      - Adaptive routing needs NVIDIA's OpenSM or UFM, and switches and adapters that support it.
+      - After the restart, look in OpenSM's log for the engine that it chose. It falls back to minhop if it must.
+
+  - id: sharp
+    title: Set SHARP up
+    findings: [{check: fabric.sharp}]
+    why: With SHARP the switches do an all-reduce's sums, which saves about half of its traffic.
+    steps:
+      - SHARP needs all of `sharp_enabled 2` in opensm.conf, a running `sharp_am`, and its library on the nodes.
+      - Restart the subnet manager only while no job runs.
+      - NCCL uses it through its SHARP plugin, with `NCCL_COLLNET_ENABLE=1`.
+
+  - id: switch-pfc
+    title: Match PFC and ECN on the switches
+    findings: [{check: rdma.roce, message: PFC|ECN|DSCP|pause}]
+    why: RoCE is lossless only where every hop treats its priority alike.
+    steps:
+      - On each switch port, compare the trust mode, the DSCP map, the PFC priorities and the MTU with the hosts'.
+      - Mark with ECN before a queue is full enough to pause, and turn the PFC watchdog on.
+      - Change one leaf first, while its nodes are drained, and watch the pause and discard counters under load.

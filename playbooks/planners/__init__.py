@@ -1,0 +1,1 @@
+"""Working out one playbook's changes for one node, from its facts."""
