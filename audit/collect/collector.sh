@@ -13,8 +13,10 @@ newline='
 
 # emit HEADER TEXT
 emit() {
+  # Dying of SIGPIPE with the lock in hand would leave the other workers waiting for ever.
+  trap : PIPE
   read -r _ <&7
-  printf '%s frame %s\n%s%s end\n' "$token" "$1" "$2" "$token" >&6
+  printf '%s frame %s\n%s%s end\n' "$token" "$1" "$2" "$token" >&6 || { echo >&7; exit 1; }
   echo >&7
 }
 

@@ -49,8 +49,11 @@ exec >/dev/null 2>&1
 wait $rc_timer; rc_ending=$?
 kill -9 $rc_tether
 if [ $rc_ending != 137 ]; then
-  kill -STOP $rc_job $(rc_descendants $rc_job); kill -STOP $(rc_descendants $rc_job)
-  rc_family="$rc_job $(rc_descendants $rc_job)"
+  rc_family=$rc_job
+  while
+    kill -STOP $rc_family; rc_size=${{#rc_family}}; rc_family="$rc_job $(rc_descendants $rc_job)"
+    [ ${{#rc_family}} -gt $rc_size ]
+  do :; done
   kill -TERM $rc_family; kill -CONT $rc_family; sleep 1; kill -9 $rc_family
 fi
 wait

@@ -231,3 +231,10 @@ def test_the_fixed_part_passes_shellcheck():
     path = resources.files("railcheck.audit.collect") / "collector.sh"
     done = subprocess.run([require_tool("shellcheck"), "-S", "warning", path], capture_output=True, text=True)
     assert done.stdout == ""
+
+
+def test_workers_end_by_themselves_when_nobody_reads(mark):
+    commands = [Command(f"c{number}", ("seq", "50000")) for number in range(12)]
+    text = script.collector_script(script.steps_of(commands, Profile(), SshSettings()), "never", "TOKEN")
+    subprocess.run("sh | head -c 1000", shell=True, input=text.encode(), capture_output=True, timeout=60)
+    assert_nothing_left(mark)
