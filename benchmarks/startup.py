@@ -20,9 +20,7 @@ def main() -> None:
     repeats = parser.parse_args().repeats
     pairs = [(wall_s(["-c", "pass"]), wall_s(["-m", "railcheck", "--help"])) for _ in range(repeats)]
     bare_ms, help_ms = (1000 * statistics.median(each) for each in zip(*pairs, strict=True))
-    print(
-        f"python -c pass {bare_ms:.0f} ms; railcheck --help {help_ms:.0f} ms; limit {3 * bare_ms + 100:.0f} ms"
-    )
+    print(f"bare {bare_ms:.0f} ms; railcheck --help {help_ms:.0f} ms; limit {3 * bare_ms + 100:.0f} ms")
     with tempfile.TemporaryDirectory() as folder:
         demo_s = statistics.median(wall_s(["-m", "railcheck", "demo", "--out", folder]) for _ in range(3))
     print(f"railcheck demo {demo_s:.1f} s")

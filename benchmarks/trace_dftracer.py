@@ -13,7 +13,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.trace_measure import measure
+from benchmarks.measure import measure
 
 RARE_EVENTS = 3264
 BATCH = 10_000

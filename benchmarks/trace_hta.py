@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.trace_measure import Run, measure
+from benchmarks.measure import Run, measure
 
 TARGET_BYTES = 250e6
 FIELDS = ("idle_us", "compute_us", "non_compute_us", "overlap_pct")

@@ -36,7 +36,7 @@ def _children_cpu_s() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def measure(*command: object, **environment: str) -> Run:
+def measure(*command: object, ok_exits: tuple[int, ...] = (0,), **environment: str) -> Run:
     done, samples_kib = threading.Event(), [0]
 
     def watch(pid: int) -> None:
@@ -55,7 +55,7 @@ def measure(*command: object, **environment: str) -> Run:
             threading.Thread(target=watch, args=[process.pid], daemon=True).start()
             stdout = process.communicate()[0]
         done.set()
-        if process.returncode:
+        if process.returncode not in ok_exits:
             errors.seek(0)
             raise SystemExit(f"{command[0]} failed:\n{errors.read()[-2000:]}")
     return Run(stdout, time.perf_counter() - began, _children_cpu_s() - cpu_s, max(samples_kib) / 1024)
