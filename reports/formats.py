@@ -16,6 +16,7 @@ FORMATS = {
     "signoff": "signoff",
     "signoff-html": "signoff.html",
     "defects": "defects",
+    "prometheus": "prometheus",
 }
 
 

@@ -5,6 +5,7 @@ import click
 
 from railcheck.audit.cli import running
 from railcheck.audit.cli.connection import Connection, connection_options
+from railcheck.audit.cli.nightly_options import NightlyOptions, nightly_options
 from railcheck.audit.cli.output import json_option
 from railcheck.audit.cli.probe_options import (
     probe_options,
@@ -32,6 +33,7 @@ from railcheck.audit.cli.probe_options import (
     help="Compare counters with this run, not the last.",
 )
 @running.out_option
+@nightly_options
 @connection_options
 @running.verbose_option
 @json_option
@@ -50,17 +52,18 @@ def command(
     fail_on: Literal["fail", "warn"] | None,
     previous: Path | None,
     out: Path | None,
+    nightly: NightlyOptions,
     connection: Connection,
     verbose: bool,
     as_json: bool,
 ) -> int:
     """Audit a fleet. The nightly profile only reads; acceptance also loads the nodes with probes."""
-    from railcheck.audit.workflows.audit import AuditRequest, audit
+    from railcheck.audit.workflows.audit import AuditRequest
     from railcheck.audit.workflows.shards import take_shard
-    from railcheck.audit.workflows.site import load_site
 
     probing = probe_request("--profile acceptance", profile == "acceptance", probes, pairs, dry_run, force)
-    site = load_site(inventory_path, hosts, exclude)
+    series = nightly.prepare(profile, inventory_path, hosts, exclude)
+    site = series.site
     names = list(site.inventory.nodes)
     site = site.with_hardware(hardware, names)
     names, labels = take_shard(names, shard) if shard else (names, {})
@@ -77,5 +80,6 @@ def command(
     )
     if probing and dry_run:
         return show_dry_run(request, probing, as_json)
-    run = run_probing(request, probing) if probing else audit(request, running.progress_bar)
-    return running.show_run(run, as_json, verbose)
+    if probing:
+        return running.show_run(run_probing(request, probing), as_json, verbose)
+    return series.run(request, as_json, verbose)

@@ -1,0 +1,131 @@
+"""The options that make an audit one of a series, and those that name a history."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from railcheck.audit.cli.output import console
+
+if TYPE_CHECKING:
+    from railcheck.audit.cli.nightly_run import NightlyRun
+
+T = TypeVar("T")
+
+_FILE = click.Path(path_type=Path, dir_okay=False)
+STYLES = dict.fromkeys(["NEW", "WORSENED", "DRAINED", "STALE"], "bold red")
+STYLES |= dict.fromkeys(["FIXED", "SEEN", "RESUMED", "FRESH"], "bold green")
+STYLES |= dict.fromkeys(["FLAPPING", "LASTING", "UNSEEN", "UNCONFIRMED"], "bold yellow")
+
+history_option = click.option(
+    "--history",
+    type=_FILE,
+    envvar="RAILCHECK_HISTORY",
+    help="The history. Default: history.sqlite in the state folder.",
+)
+fleet_option = click.option(
+    "--fleet", metavar="NAME", help="The fleet's name in the history. Default: the inventory's path."
+)
+
+_OPTIONS = (
+    click.option(
+        "-q", "--quiet", "--cron", is_flag=True, help="Print changes only, and nothing if there is none."
+    ),
+    history_option,
+    click.option("--no-history", is_flag=True, help="Neither record this run nor compare its findings."),
+    fleet_option,
+    click.option("--metrics", type=_FILE, help="Replace this Prometheus textfile."),
+    click.option(
+        "--webhook",
+        metavar="URL",
+        envvar="RAILCHECK_WEBHOOK",
+        help="Post changes here. `ps` shows options: prefer $RAILCHECK_WEBHOOK or --webhook-file.",
+    ),
+    click.option("--webhook-file", type=_FILE, help="A file that holds the webhook's URL."),
+    click.option("--partition", metavar="NAME", help="Audit the nodes of this Slurm partition."),
+    click.option("--skip-busy", is_flag=True, help="Leave out nodes on which Slurm runs jobs."),
+    click.option(
+        "--drain", is_flag=True, help="Drain failing nodes in Slurm, and resume them once they pass."
+    ),
+    click.option(
+        "--drain-limit", type=click.IntRange(0), metavar="N", help="The most to hold drained. Default: 4."
+    ),
+)
+
+
+@dataclass(frozen=True)
+class NightlyOptions:
+    quiet: bool
+    history: Path | None
+    no_history: bool
+    fleet: str | None
+    metrics: Path | None
+    webhook: str | None
+    webhook_file: Path | None
+    partition: str | None
+    skip_busy: bool
+    drain: bool
+    drain_limit: int | None
+
+    def prepare(
+        self, profile: str, inventory: Path | None, hosts: str | None, exclude: str | None
+    ) -> "NightlyRun":
+        from railcheck.audit.cli.nightly_run import NightlyRun
+
+        source = click.get_current_context().get_parameter_source
+        typed = [each.name for each in fields(self) if source(each.name) is ParameterSource.COMMANDLINE]
+        if profile != "nightly" and (stray := [x for x in typed if x not in ("partition", "no_history")]):
+            raise click.UsageError(f"--{stray[0].replace('_', '-')} is for the nightly profile")
+        if self.no_history and (self.quiet or self.drain or self.webhook_file or "webhook" in typed):
+            raise click.UsageError("--quiet, --drain and webhooks need the history; drop --no-history")
+        if self.drain_limit is not None and not self.drain:
+            raise click.UsageError("--drain-limit needs --drain")
+        return NightlyRun(self, inventory, hosts, exclude)
+
+
+def nightly_options(function: Callable[..., T]) -> Callable[..., T]:
+    """Add the options, and pass them to the command as one argument, `nightly`."""
+
+    @functools.wraps(function)
+    def with_nightly(*args: Any, **options: Any) -> T:
+        nightly = NightlyOptions(**{each.name: options.pop(each.name) for each in fields(NightlyOptions)})
+        return function(*args, nightly=nightly, **options)
+
+    for option in reversed(_OPTIONS):
+        option(with_nightly)
+    return with_nightly
+
+
+def chosen_history(
+    history: Path | None, fleet: str | None, inventory: Path | None
+) -> tuple[Path, str | None]:
+    """The history and the fleet that a reading command was pointed at."""
+    from railcheck.audit.store.history_file import default_history
+
+    if inventory and not fleet:
+        from railcheck.audit.workflows.history import fleet_name
+        from railcheck.audit.workflows.site import load_site
+
+        fleet = fleet_name(load_site(inventory, needs_hosts=False).inventory.nightly.name, inventory)
+    return history or default_history(), fleet
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """Lines that are already printable. A terminal gets their leading words in colour."""
+    if not sys.stdout.isatty():
+        sys.stdout.write("".join(f"{line}\n" for line in lines))
+        sys.stdout.flush()
+        return
+    from rich.text import Text
+
+    terminal = console()
+    for line in lines:
+        text = Text(line)
+        for word, style in STYLES.items():
+            text.highlight_regex(rf"(?:^|(?<=^.{{10}}  )){word}\b", style)
+        terminal.print(text, soft_wrap=True)

@@ -1,0 +1,143 @@
+"""An audit as one of a series: alone, on time, compared with the runs before it, and told of."""
+
+import contextlib
+import hashlib
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from railcheck.audit.notify import Webhook
+from railcheck.audit.slurm import SlurmError
+from railcheck.audit.store.files import state_folder, write_atomically
+from railcheck.audit.store.history_file import HistoryError
+from railcheck.audit.store.locks import locked
+from railcheck.audit.workflows.audit import Audit, AuditRequest, start_audit
+from railcheck.audit.workflows.conclude import Run, judge_all, write_run
+from railcheck.audit.workflows.counters import HISTORY_LABEL, EarlierCounters
+from railcheck.audit.workflows.history import SELECTION_LABEL, selection_of
+from railcheck.audit.workflows.nightly_series import Series
+from railcheck.audit.workflows.nightly_slurm import Drainer
+from railcheck.audit.workflows.progress import Progress
+from railcheck.checks.changes.change import Change, Comparison
+from railcheck.checks.changes.observation import Observation, observe
+from railcheck.checks.model.result import Results
+from railcheck.checks.model.snapshot import Capture, Scope, Snapshot, not_seen
+from railcheck.reports import prometheus
+
+# Of a deadline, this much is kept from the collection for judging, writing and telling.
+RESERVE_S, RESERVE_PER_NODE_S, MAX_RESERVE_SHARE = 20.0, 0.05, 0.25
+MIN_JUDGING_S = 10.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    series: Series
+    selection: str
+    """The options that narrowed the inventory."""
+    scheduled: bool
+    webhook: Webhook | None
+    metrics: Path | None
+    drainer: Drainer | None
+    notes: list[str]
+
+
+@dataclass
+class Night:
+    run: Run
+    comparison: Comparison | None = None
+    """None if the run is in no history."""
+    remarks: list[str] = field(default_factory=list)
+    troubles: list[str] = field(default_factory=list)
+    """What went wrong beside the audit. None of it changes the verdict or loses the report."""
+
+
+@contextlib.contextmanager
+def nightly(request: AuditRequest, plan: Plan, progress: Progress) -> Iterator[Night]:
+    """Raises `LockedError` while the same audit is running. The lock is held until the caller is done."""
+    labels = request.labels | {HISTORY_LABEL: plan.series.name, SELECTION_LABEL: plan.selection}
+    request, deadline = _within_deadline(replace(request, labels=labels))
+    selection = selection_of(labels, request.only, request.profile)
+    identity = hashlib.sha256(repr((plan.series.name, selection)).encode()).hexdigest()[:16]
+    with contextlib.ExitStack() as locks:
+        locks.enter_context(locked(state_folder() / "locks" / identity))
+        if request.out:
+            locks.enter_context(locked(request.out, is_folder=True))
+        with start_audit(request, progress) as running:
+            if not request.previous and (earlier := plan.series.earlier_runs(running.snapshot, selection)):
+                running.earlier = EarlierCounters(request.site.catalogue, *earlier)
+            running.read_nodes(request.nodes)
+            running.read_subnets()
+        night = Night(Run(_judge(running, deadline), running.snapshot.run))
+        night.run.results.notes += plan.notes
+        _conclude(night, running.snapshot.run, observe(night.run.results, selection), plan)
+        if plan.webhook:
+            night.troubles += plan.series.post(plan.webhook, night.comparison, night.remarks, deadline)
+        yield night
+
+
+def _within_deadline(request: AuditRequest) -> tuple[AuditRequest, float]:
+    allowed_s = request.connection.over(request.site.inventory.ssh).deadline_s
+    if allowed_s is None:
+        return request, math.inf
+    reserve_s = min(RESERVE_S + RESERVE_PER_NODE_S * len(request.nodes), MAX_RESERVE_SHARE * allowed_s)
+    connection = replace(request.connection, deadline_s=allowed_s - reserve_s)
+    return replace(request, connection=connection), time.monotonic() + allowed_s
+
+
+class _ReadUntil:
+    """A snapshot whose nodes are unseen once the time is up, which makes them quick to judge."""
+
+    def __init__(self, snapshot: Snapshot, until: float) -> None:
+        self._snapshot, self._until = snapshot, until
+        self.manifest, self.names = snapshot.manifest, snapshot.names
+
+    def read(self, scope: Scope, name: str) -> Capture:
+        if scope is Scope.NODE and time.monotonic() > self._until:
+            return not_seen(scope, name, "the deadline passed before it was judged; `railcheck analyze` can")
+        return self._snapshot.read(scope, name)
+
+
+def _judge(running: Audit, deadline: float) -> Results:
+    until = max(deadline - RESERVE_S / 2, time.monotonic() + MIN_JUDGING_S)
+    running.judge.snapshot = _ReadUntil(running.snapshot, until)
+    return judge_all(running.judge, running.progress)
+
+
+def _conclude(night: Night, folder: Path, seen: Observation, plan: Plan) -> None:
+    results, series, ledger = night.run.results, plan.series, None
+    with _trouble(night, "this run is not in the history"):
+        if series.history:
+            ledger, night.comparison, trends = series.record(seen, folder, plan.scheduled, bool(plan.webhook))
+            results.publish("trends", trends)
+    acts: list[Change] = []
+    if plan.drainer:
+        with _trouble(night, "draining and resuming stopped"):
+            acts.extend(plan.drainer.act(seen, ledger))
+        night.remarks += filter(None, [plan.drainer.refusal])
+    with _trouble(night, "what was done in Slurm is not in the history"):
+        if acts and night.comparison:
+            night.comparison.changes += acts
+            series.add_changes(night.comparison.after, acts)
+    results.notes += [f"{each.node} was {each.kind} {each.message}." for each in acts]
+    results.notes += night.remarks + night.troubles
+    if night.comparison:
+        results.publish("changes", night.comparison)
+    write_run(folder, results)
+    with _trouble(night, "the metrics were not written"):
+        if plan.metrics:
+            write_atomically(plan.metrics, prometheus.render(results, series.name).encode(), mode=0o644)
+    with _trouble(night, "old runs were not removed"):
+        if night.comparison:
+            series.remove_old_folders(night.comparison)
+
+
+@contextlib.contextmanager
+def _trouble(night: Night, consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except (HistoryError, SlurmError) as error:
+        night.troubles.append(f"{consequence}: {error}")
+    except OSError as error:
+        night.troubles.append(f"{consequence}: {error.filename}: {error.strerror}")

@@ -1,0 +1,63 @@
+"""What is announced."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from railcheck.checks.model.result import Status, Verdict
+from railcheck.checks.model.snapshot import Source
+
+CHANGES_SCHEMA = 1
+
+Kind = Literal[
+    "new", "worsened", "flapping", "unseen", "drained", "replaced", "rebooted", "fixed", "seen", "resumed"
+]
+"""In the order of their urgency."""
+State = Literal["lasting", "flapping", "unconfirmed"]
+
+
+class Change(Struct, frozen=True):
+    kind: Kind
+    at: datetime
+    node: str
+    message: str
+    check: str | None = None
+    component: str | None = None
+    status: Status | None = None
+    fix: str | None = None
+
+
+class OpenFinding(Struct, frozen=True):
+    state: State
+    """`unconfirmed`: the last run neither found it nor could rule it out."""
+    check: str
+    node: str
+    component: str | None
+    status: Status
+    message: str
+    since: datetime
+    last_seen: datetime
+
+
+class RunLabel(Struct, frozen=True):
+    id: int | None
+    """Its number in the history."""
+    created: datetime
+    source: Source
+    verdict: Verdict
+    nodes: int
+    selection: str
+    folder: str | None
+
+
+class Comparison(Struct, kw_only=True):
+    """What `diff` prints, and the `changes` section of results.json."""
+
+    schema: int = CHANGES_SCHEMA
+    fleet: str | None
+    before: RunLabel | None
+    after: RunLabel
+    changes: list[Change]
+    open: list[OpenFinding]
+    """Findings from before that are not known to be fixed."""

@@ -1,0 +1,87 @@
+"""All that is known of a fleet after a series of runs."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from railcheck.checks.changes.change import Change, OpenFinding
+from railcheck.checks.changes.findings import Tracked, follow
+from railcheck.checks.changes.observation import Observation, Serials
+from railcheck.checks.model.result import GRAVITY, Status
+from railcheck.checks.model.vitals import Vitals
+
+
+class Measures(Struct):
+    """One run's point in each trend. Every value is by node."""
+
+    findings: dict[Status, dict[str, int]]
+    errors: dict[str, dict[str, int]]
+    """By kind: new since the node was last seen. A node that cannot be compared is absent."""
+    risk: dict[str, float]
+    judged: list[str]
+
+
+class Ledger(Struct):
+    findings: list[Tracked] = []
+    parts: dict[str, Serials] = {}
+    vitals: dict[str, Vitals] = {}
+
+    def advance(self, run: Observation) -> tuple[list[Change], Measures]:
+        """Take in the next run. What it did not see stays as it was last seen."""
+        measures = self._measure(run)
+        return [*follow(self.findings, run), *self._replacements(run), *self._reboots(run)], measures
+
+    def open_findings(self) -> list[OpenFinding]:
+        """Without symptoms and waived findings; worst first."""
+        shown = (x for x in self.findings if x.is_open and not x.problem.symptom and not x.problem.waived)
+        return sorted(
+            (each.describe() for each in shown), key=lambda x: (-GRAVITY[x.status], x.check, x.node)
+        )
+
+    def older_findings(self, changes: list[Change]) -> list[OpenFinding]:
+        """The open findings that these changes do not announce."""
+        told = {(each.check, each.node, each.component, each.status) for each in changes}
+        return [x for x in self.open_findings() if (x.check, x.node, x.component, x.status) not in told]
+
+    def _replacements(self, run: Observation) -> Iterator[Change]:
+        for node, seen in run.parts.items():
+            known = self.parts.setdefault(node, {})
+            if seen == known:
+                continue
+            serials = set(known.values())
+            arrived = {place: serial for place, serial in seen.items() if serial not in serials}
+            for place in sorted(arrived.keys() & known.keys()):
+                kind, _, component = place.partition(" ")
+                message = f"{kind} {known[place]} is now {arrived[place]}"
+                yield Change("replaced", run.created, node, message, component=component)
+            # While one device is missing, the others are numbered differently.
+            short = {place.partition(" ")[0] for place in known.keys() - seen.keys()}
+            known |= arrived | {x: serial for x, serial in seen.items() if x.partition(" ")[0] not in short}
+
+    def _reboots(self, run: Observation) -> Iterator[Change]:
+        for node, now in run.vitals.items():
+            before = self.vitals.get(node, now)
+            if _rebooted(before, now):
+                yield Change("rebooted", run.created, node, "since it was last seen")
+                self.vitals[node] = now
+            else:
+                self.vitals[node] = Vitals(now.boot_id or before.boot_id, 0, before.errors | now.errors)
+
+    def _measure(self, run: Observation) -> Measures:
+        findings: dict[Status, dict[str, int]] = {}
+        counts = Counter((x.status, x.node) for x in run.problems if not x.symptom and not x.waived)
+        for (status, node), count in counts.items():
+            findings.setdefault(status, {})[node] = count
+        errors: dict[str, dict[str, int]] = {}
+        for node, now in run.vitals.items():
+            before = self.vitals.get(node)
+            for kind, total in now.errors.items():
+                if before and kind in before.errors:
+                    start = 0 if _rebooted(before, now) else before.errors[kind]
+                    errors.setdefault(kind, {})[node] = max(0, total - start)
+        return Measures(findings, errors, run.risk, run.nodes)
+
+
+def _rebooted(before: Vitals, now: Vitals) -> bool:
+    return bool(before.boot_id and now.boot_id) and before.boot_id != now.boot_id

@@ -1,0 +1,30 @@
+"""Each node's boot and error totals, which tell reboots and trends."""
+
+from railcheck.checks.facts.host.edac import Edac
+from railcheck.checks.facts.pcie.aer import Aer
+from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.rdma.counters import PortCounters
+from railcheck.checks.model.fact import Fleet, Samples, derives, publishes
+from railcheck.checks.model.vitals import Vitals
+from railcheck.checks.rules.rates import window_s
+from railcheck.checks.rules.rdma.counters import OWN_CABLE
+
+
+@derives
+def node_vitals(
+    platform: Platform, ports: Samples[PortCounters] | None, aer: Samples[Aer] | None, edac: Edac | None
+) -> Vitals:
+    errors = {}
+    if ports and (counts := ports[-1].value.ports):
+        errors["rdma"] = sum(port.get(name, 0) for port in counts.values() for name in OWN_CABLE)
+    if aer and (links := aer[-1].value.counts):
+        errors["pcie"] = sum(each.correctable + each.nonfatal + each.fatal for each in links.values())
+    if edac and edac.corrected:
+        errors["memory"] = sum(each.errors for each in edac.corrected.values())
+    reach_s = max(window_s(ports, platform) if ports else 0, window_s(aer, platform) if aer else 0)
+    return Vitals(platform.boot_id, round(reach_s), errors)
+
+
+@publishes("vitals")
+def fleet_vitals(fleet: Fleet[Vitals]) -> dict[str, Vitals]:
+    return fleet.seen
