@@ -45,9 +45,7 @@ def time_the_page(report: Path) -> None:
         page.goto(report.as_uri())
         page.fill("#search", "pcie")
         page.locator("#heat button").first.click()
-        print(
-            f"Chromium opened the report, searched it and showed a node in {time.perf_counter() - began:.1f} s"
-        )
+        print(f"Chromium opened it, searched and showed a node in {time.perf_counter() - began:.1f} s")
 
 
 def main() -> None:

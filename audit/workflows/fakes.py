@@ -9,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 
-from railcheck.audit.collect.fleet import Collector
 from railcheck.audit.store.runs import new_run_folder
 from railcheck.audit.store.snapshots import SnapshotFolder
 from railcheck.audit.transport.fake_fleet import FakeFleet, serve
@@ -53,8 +52,9 @@ def replay(run: Path, out: Path | None, progress: Progress) -> Run:
     site, connection = stored_site(recording), Connection()
     manifest = msgspec.structs.replace(recording.manifest, source=_source(recording), profile="nightly")
     snapshot = SnapshotFolder.create(new_run_folder(out, "replay"), manifest)
-    collector = Collector(ReplayTransport(recording), site.inventory, connection)
-    audit = Audit(AuditRequest(site, manifest.nodes, connection), snapshot, collector, progress)
+    audit = Audit(
+        AuditRequest(site, manifest.nodes, connection), snapshot, ReplayTransport(recording), progress
+    )
     audit.read_nodes(manifest.nodes)
     audit.read_subnets()
     return audit.conclude()
