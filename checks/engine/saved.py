@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from railcheck.checks.engine.catalogue import Catalogue
+from railcheck.checks.engine.secrets import without_secrets
 from railcheck.checks.model.command import Command
 from railcheck.checks.model.snapshot import Capture, Failure, Record, Scope
 from railcheck.inventory.hosts import expand
@@ -56,20 +57,21 @@ def recognise(files: Iterable[SavedFile], catalogue: Catalogue, folder: str = ""
     for part in parts:
         origin = part.file.origin
         host = part.host or (folder if one_node else _named_in(part.text) or part.file.fallback)
+        text = without_secrets(part.text) if part.commands else ""
         for command in part.commands:
             name = f"{origin} {part.host or ''}".strip() if command.scope is Scope.PROBE else host
             capture = captures.setdefault((command.scope, name), Capture(command.scope, name))
             capture.labels["node"] = host
-            capture.records.append(Record(command.name, part.text, origin=origin))
+            capture.records.append(Record(command.name, text, origin=origin))
             if command.scope is Scope.PROBE:
-                for each in (command.hosts and command.hosts(part.text)) or [host]:
+                for each in (command.participants and command.participants(part.text)) or [host]:
                     captures.setdefault((Scope.NODE, each), Capture(Scope.NODE, each))
     strangers = [part for part in parts if not part.commands]
     for part in strangers:
         # Its neighbours in the file answered, so the same was asked of this host.
         if part.host and part.host != part.file.host:
             capture = captures.setdefault((Scope.NODE, part.host), Capture(Scope.NODE, part.host))
-            said = part.text.strip().partition("\n")[0][:MAX_QUOTE_CHARS]
+            said = without_secrets(part.text.strip().partition("\n")[0])[:MAX_QUOTE_CHARS]
             capture.failure = Failure("not-seen", f"{part.file.origin} has no usable output from it: {said}")
     return Recognised(list(captures.values()), [x.file.origin for x in strangers if x.host == x.file.host])
 

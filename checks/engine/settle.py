@@ -106,7 +106,8 @@ def _fold_under_distant_causes(unsettled: list[Result], checks: Mapping[str, Che
 
 
 def _explainers(symptom: Result, checks: Mapping[str, Check]) -> tuple[str, ...]:
-    follows = checks[symptom.check].follows
+    """A finding can name in `related` a check that explains it, where the rest of its kind do not follow."""
+    follows = (*checks[symptom.check].follows, *(name for name in symptom.related if name in checks))
     return (REACHABLE, *follows) if symptom.status is Status.UNKNOWN else follows
 
 

@@ -1,7 +1,10 @@
 """Running one function of a check, and turning what it yields into results."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
 
 import msgspec
 
@@ -14,6 +17,8 @@ from railcheck.checks.model.snapshot import Record
 MAX_EVIDENCE_LINES = 12
 MAX_EVIDENCE_CHARS = 400
 MAX_MESSAGE_CHARS = 600
+MIN_INDEXED_CHARS = 100_000
+"""In less output, a search for each line of evidence costs less than an index."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ def plain(value: object) -> object:
 
 def _located(lines: Iterable[str | Evidence], records: list[Record]) -> Iterator[Evidence]:
     """Each line with its place. The search goes on from the line before, as lines repeat."""
-    current, offset = None, 0
+    current, number = None, 0
     for _, line in zip(range(MAX_EVIDENCE_LINES), lines, strict=False):
         if isinstance(line, Evidence):
             yield line
@@ -80,13 +85,34 @@ def _located(lines: Iterable[str | Evidence], records: list[Record]) -> Iterator
         text = line.strip()
         if not text:
             continue
-        position = current.stdout.find(text, offset) if current else -1
-        if position < 0:
-            current = next((each for each in records if text in each.stdout), None)
-            position = current.stdout.find(text) if current else -1
+        number = _line_number(current.stdout, text, number) if current else 0
+        if not number:
+            places = ((each, _line_number(each.stdout, text, 1)) for each in records)
+            current, number = next((each for each in places if each[1]), (None, 0))
         if current is None:
             yield Evidence(text[:MAX_EVIDENCE_CHARS])
             continue
-        offset = position
         source = current.origin or f"{current.command} {current.argument}".strip()
-        yield Evidence(text[:MAX_EVIDENCE_CHARS], source, current.stdout.count("\n", 0, position) + 1)
+        yield Evidence(text[:MAX_EVIDENCE_CHARS], source, number)
+
+
+def _line_number(output: str, text: str, first: int) -> int:
+    """The first line from `first` on that holds this text, or 0."""
+    if len(output) < MIN_INDEXED_CHARS:
+        position = output.find(text, len(output) - len(output.split("\n", first - 1)[-1]))
+        return output.count("\n", 0, position) + 1 if position >= 0 else 0
+    starts, numbers = _index(output)
+    whole = numbers.get(text, [])
+    if (later := bisect_left(whole, first)) < len(whole):
+        return whole[later]
+    return bisect_right(starts, output.find(text, starts[first - 1]))
+
+
+@lru_cache(maxsize=4)
+def _index(output: str) -> tuple[list[int], dict[str, list[int]]]:
+    """Where each line starts, and the numbers of the lines by their text."""
+    lines = output.split("\n")
+    numbers: dict[str, list[int]] = {}
+    for number, line in enumerate(lines, 1):
+        numbers.setdefault(line.strip(), []).append(number)
+    return [0, *accumulate(len(line) + 1 for line in lines)], numbers

@@ -48,7 +48,7 @@ class Command:
     """The only nodes that it may run on; None for all."""
     by_host: Callable[[str], dict[str, str]] | None = None
     """Splits saved output whose lines name their hosts in a way of their own."""
-    hosts: Callable[[str], list[str]] | None = None
+    participants: Callable[[str], list[str]] | None = None
     """The nodes that took part in a saved probe, where its text names them."""
 
     @property

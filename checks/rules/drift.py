@@ -5,6 +5,7 @@ from sys import intern
 from typing import NamedTuple
 
 from railcheck.checks.facts.gpu.smi import Gpus
+from railcheck.checks.facts.gpu.table import GpuTable
 from railcheck.checks.facts.host.kernel import Kernel
 from railcheck.checks.facts.platform import Platform
 from railcheck.checks.facts.presence import Presence
@@ -32,6 +33,8 @@ class Trait(NamedTuple):
     line: str
     parts: tuple[str, ...] = ()
     """The devices that have it."""
+    model: str = ""
+    """Saved output does not sort nodes by hardware, so only GPUs of one model are compared."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ def build(
     kernel: Kernel | Unseen,
     node: Platform | Unseen,
     gpus: Gpus | Unseen,
+    table: GpuTable | None,
     nics: Adapters | Unseen,
     bus: Presence | None,
 ) -> Build:
@@ -60,8 +64,11 @@ def build(
         traits["bios"] = Trait(node.bios, f"bios_version:{node.bios}")
     if isinstance(gpus, Gpus):
         vbios = " and ".join(sorted({gpu.vbios for gpu in gpus.devices} - {""}))
-        traits["driver"] = Trait(gpus.driver, gpus.driver)
-        traits["vbios"] = Trait(vbios, f"VBIOS Version : {vbios}")
+        model = "" if isinstance(node, Platform) else gpus.devices[0].name
+        traits["driver"] = Trait(gpus.driver, gpus.driver, model=model)
+        traits["vbios"] = Trait(vbios, f"VBIOS Version : {vbios}", model=model)
+    elif table:
+        traits["driver"] = Trait(table.driver, f"Version: {table.driver}", model=table.model)
     if isinstance(nics, Adapters):
         traits |= _firmware(nics)
     due = (kernel, node, gpus if bus and bus.gpus else None, nics if bus and bus.nics else None)
@@ -112,8 +119,11 @@ def drift(peers: Peers[Build]) -> Iterator[Finding]:
     for name, cause in peers.unseen.items():
         yield skipped(cause.cause, name) if cause.not_asked else unknown(cause, node=name)
     compared: dict[str, list[str]] = {name: [] for name in peers.seen}
-    for component in dict.fromkeys(each for its in peers.seen.values() for each in its.traits):
-        traits = {name: its.traits[component] for name, its in peers.seen.items() if component in its.traits}
+    alike: dict[tuple[str, str], dict[str, Trait]] = {}
+    for name, its in peers.seen.items():
+        for component, trait in its.traits.items():
+            alike.setdefault((component, trait.model), {})[name] = trait
+    for (component, _), traits in alike.items():
         agreed = consensus({name: trait.value for name, trait in traits.items()})
         if agreed.is_split:
             yield _split(component, agreed, traits)

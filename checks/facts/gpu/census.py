@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from railcheck.checks.facts.gpu.smi import Complaints, Gpus
+from railcheck.checks.facts.gpu.table import GpuTable
 from railcheck.checks.facts.pcie.function import NVIDIA
 from railcheck.checks.facts.platform import Platform
 from railcheck.checks.facts.presence import Presence
@@ -57,13 +58,21 @@ def gpu_bus(bus: Presence | Unseen, tree: PciTree | None) -> GpuBus:
 
 @derives
 def census(
-    gpus: Gpus | Unseen, bus: GpuBus | None, said: Complaints | None, node: Platform | None, want: Profile
+    gpus: Gpus | Unseen,
+    table: GpuTable | None,
+    bus: GpuBus | None,
+    said: Complaints | None,
+    node: Platform | None,
+    want: Profile,
 ) -> Census:
     addresses = {*(bus.gpus if bus else ()), *(each.address for each in (said.lost if said else ()))}
     attached, model = 0, ""
     if not isinstance(gpus, Unseen):
         addresses.update(gpu.address for gpu in gpus.devices)
         attached, model = gpus.attached, gpus.devices[0].name
+    elif table and table.whole:
+        addresses.update(row.address for row in table.rows)
+        attached, model = table.rows[-1].index + 1, table.model
     elif bus is None:
         raise gpus
     return Census(

@@ -7,6 +7,7 @@ Action = Literal["none", "reset", "reboot", "return"]
 
 FALLEN_OFF_THE_BUS, RECOVERY_ACTION_CHANGED = 79, 154
 NVLINK5 = range(144, 151)
+OF_NVLINK = (74, *NVLINK5)
 
 
 class Meaning(NamedTuple):

@@ -10,6 +10,7 @@ from railcheck.checks.facts.gpu.xid_codes import (
     FATAL_NVLINK,
     MEANINGS,
     NVLINK5,
+    OF_NVLINK,
     RECOVERY_ACTION_CHANGED,
     SWITCH_ERRORS,
     UNCLASSIFIED,
@@ -55,6 +56,18 @@ class Xids:
     undercounted: bool
     gap: str | None
     mentions_driver: bool
+
+    @property
+    def with_broken_nvlink(self) -> set[str]:
+        """The GPUs that have logged a fatal NVLink error in this boot."""
+        return {
+            kind.address
+            for kind, seen in self.found.items()
+            if (kind.family, kind.meaning.action) == ("Xid", "reset")
+            and kind.code in OF_NVLINK
+            and seen[-1].current_boot
+            and not seen[-1].recovered
+        }
 
 
 @derives

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
 from railcheck.checks.model.fact import Unseen, reads
+from railcheck.checks.model.snapshot import Record
 
 RELEASE = "/proc/sys/kernel/osrelease"
 MASK = "***"
@@ -38,6 +39,11 @@ grep -hsE '^(ID|ID_LIKE|VERSION_ID|PRETTY_NAME)=' /etc/os-release | sed 's/^/os:
 UNAME = Command("uname", ("uname", "-a"), collected=False)
 
 _UNAME = re.compile(r"^Linux (?:version |\S{1,253} )(\d{1,2}\.\d{1,3}\.\d\S{0,80}) [#(]", re.MULTILINE)
+_CMDLINE = re.compile(
+    r"^[ \t]{0,8}(?:\[[ \d.]{8,16}\] (?:Kernel c|C)ommand line: )?(BOOT_IMAGE=\S{1,300} .{1,4096})",
+    re.MULTILINE,
+)
+_IMAGE = re.compile(r"BOOT_IMAGE=\S*vmlinu[xz]-(\d{1,2}\.\d{1,3}\.\d\S{0,80})")
 _VERSION = re.compile(r"(\d{1,3})\.(\d{1,3})")
 
 
@@ -47,7 +53,7 @@ class Kernel:
     """As `uname -r` prints it."""
     version: tuple[int, int]
     cmdline: str | None
-    """With secrets masked. None in saved `uname` output."""
+    """With secrets masked. None where only `uname` output was saved."""
     os_release: dict[str, str]
     """ID, ID_LIKE, VERSION_ID and PRETTY_NAME, where they are set."""
 
@@ -73,9 +79,12 @@ def kernel(text: str) -> Kernel:
     return Kernel(release, _version(release), files.get("cmdline"), os_release)
 
 
-@reads(UNAME, recognise=_UNAME.search)
-def uname(text: str) -> Kernel:
-    match = _UNAME.search(text)
-    if not match:
-        raise Unseen("no kernel release was recognised")
-    return Kernel(match[1], _version(match[1]), None, {})
+@reads(UNAME, recognise=lambda text: _UNAME.search(text) or _CMDLINE.search(text))
+def uname(records: list[Record]) -> Kernel:
+    """Saved `uname -a` or /proc/version, and /proc/cmdline. A log's last boot stands."""
+    text = "\n".join(record.stdout for record in records)
+    cmdline = next((each.strip() for each in reversed(_CMDLINE.findall(text))), None)
+    releases = _UNAME.findall(text) or _IMAGE.findall(cmdline or "")
+    if not releases:
+        raise Unseen("no kernel release was recognised", not_asked=cmdline is not None)
+    return Kernel(releases[-1], _version(releases[-1]), cmdline, {})

@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from typing import NamedTuple
 
 from railcheck.checks.facts.platform import Platform
-from railcheck.checks.model.command import Command, Root
+from railcheck.checks.model.command import Command, Root, shell
 from railcheck.checks.model.fact import Unseen, derives, reads
 
 # These patterns run in awk on the node and in Python on saved logs: keep to what both understand.
@@ -53,6 +54,17 @@ JOURNAL = Command(
     root=Root.PREFERRED,
     filter=_TRIM,
 )
+# For a node whose journal does not outlive a boot. The shell's first line gives the time zone.
+SYSLOG = Command(
+    "syslog",
+    shell(f"""
+date +%z
+for file in /var/log/kern.log /var/log/syslog /var/log/messages; do
+  [ -d /var/log/journal ] && break
+  [ -r "$file" ] && {{ tail -c 16000000 "$file" | grep -a ' kernel: '; break; }}
+done | tac | {_TRIM}
+"""),
+)
 
 _WANTED = re.compile("|".join((*TOPICS, "IBV_EVENT_")))
 _IGNORED = re.compile(IGNORED)
@@ -78,6 +90,11 @@ _DMESG = rf"(?:<\d{{1,3}}>|kern {{0,2}}:\w{{3,6}} {{0,3}}: )?(?:{'|'.join(_DMESG
 _BARE = r"(?=NVRM: |nvidia-nvswitch\d{1,3}: |mlx5_core [0-9a-f]{4}:|pcieport [0-9a-f]{4}:|mce: \[)"
 _SAVED_LINE = re.compile(rf"^[ \t]{{0,8}}(?:{_SYSLOG}|{_DMESG}|{_BARE})", re.MULTILINE)
 _SYSLOG_LINE = re.compile(rf"(?:{_SYSLOG_TIME}) ([\w.-]{{1,253}}) ([^\s:]{{1,99}}): ")
+_SYSLOG_STAMP = re.compile(
+    rf"(?:(\w{{3}}) ([ \d]\d {_CLOCK})|([\d-]{{10}}T{_CLOCK})[.\d]{{0,10}}(Z|[+-]\d\d:\d\d))"
+    rf" \S{{1,253}} kernel: (?:{_MONOTONIC} )?"
+)
+_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 _NEW_BOOT = re.compile(r"-- (?:Reboot|Boot \w+) --")
 
 
@@ -116,6 +133,12 @@ class Journal:
     omitted: int
 
 
+@dataclass(frozen=True)
+class Syslog:
+    lines: list[str]
+    zone: str
+
+
 def _trimmed(text: str, name: str) -> tuple[list[str], int]:
     *lines, last = text.rstrip("\n").split("\n")
     trailer = _TRAILER.fullmatch(last)
@@ -136,8 +159,50 @@ def journal(text: str) -> Journal:
     return Journal(*_trimmed(text, "journalctl"))
 
 
+@reads(SYSLOG)
+def syslog(text: str) -> Syslog:
+    zone, _, rest = text.partition("\n")
+    return Syslog(_trimmed(rest, "syslog")[0], zone)
+
+
 @derives
-def kernel_log(ring: RingBuffer | Unseen, journal: Journal | Unseen, node: Platform) -> KernelLog:
+def kernel_log(
+    ring: RingBuffer | Unseen, journal: Journal | Unseen, files: Syslog | None, node: Platform
+) -> KernelLog:
+    log = _of_kernel(ring, journal, node)
+    if files is None or not all(entry.current_boot for entry in log.entries):
+        return log
+    earlier = _of_earlier_boots(files, node)
+    return KernelLog((*earlier, *log.entries), log.omitted, None if earlier else log.gap)
+
+
+def _of_earlier_boots(files: Syslog, node: Platform) -> list[LogEntry]:
+    """Any user can write a line like the kernel's to syslog, so it never speaks for the running boot."""
+    entries = []
+    for line in files.lines:
+        stamp = _SYSLOG_STAMP.match(line)
+        if stamp and (age_s := _age_s(stamp, files.zone, node.now)) > node.uptime_s + 5:
+            entries.append(LogEntry(line[stamp.end() :], line, age_s, False))
+    return entries
+
+
+def _age_s(stamp: re.Match[str], zone: str, now: float) -> float:
+    """0 if it is unreadable. The old format has no year: it is the latest that is not in the future."""
+    month, day_and_time, iso, iso_zone = stamp.groups()
+    year = datetime.fromtimestamp(now + 86400, timezone.utc).year
+    number = _MONTHS.find(month or "") // 3 + 1
+    guesses = (f"{each}-{number}-{day_and_time.lstrip()}{zone}" for each in (year, year - 1))
+    for text in [iso.replace("T", " ") + iso_zone] if iso else guesses:
+        try:
+            age_s = now - datetime.strptime(text, "%Y-%m-%d %H:%M:%S%z").timestamp()
+        except ValueError:
+            continue
+        if age_s > -86400:
+            return age_s
+    return 0
+
+
+def _of_kernel(ring: RingBuffer | Unseen, journal: Journal | Unseen, node: Platform) -> KernelLog:
     if isinstance(journal, Unseen):
         if isinstance(ring, Unseen):
             raise Unseen(f"the kernel log is unreadable: {ring}; {journal}", ring.not_asked)

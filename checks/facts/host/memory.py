@@ -29,6 +29,7 @@ echo "cpus:$(cat /sys/devices/system/cpu/online)"
 )
 NUMACTL = Command("numactl", ("numactl", "-H"), collected=False)
 LSCPU = Command("lscpu", ("lscpu",), collected=False)
+MEMINFO = Command("meminfo", ("cat", "/proc/meminfo"), collected=False)
 
 _FIELDS = (
     "Size|Locator|Bank Locator|Type|Speed|Configured (Memory|Clock) Speed|Data Width"
@@ -163,6 +164,24 @@ def lscpu(text: str) -> Numa:
     sockets = _rows(r"Socket\(s\): +(\d+)", text)
     nodes = (NumaNode(int(name), cpu_list(row[2]), None, (), row[0]) for name, row in rows.items())
     return Numa(tuple(nodes), int(sockets[0][1]) if sockets else None)
+
+
+@dataclass(frozen=True)
+class MemTotal:
+    """From saved /proc/meminfo, which says nothing of NUMA nodes."""
+
+    memory_mib: int
+    line: str
+
+
+_MEM_TOTAL = r"MemTotal:[ \t]{1,24}(\d{1,14}) kB"
+
+
+@reads(MEMINFO, recognise=rf"^[ \t]{{0,8}}{_MEM_TOTAL}")
+def meminfo(text: str) -> MemTotal:
+    if not (rows := _rows(_MEM_TOTAL, text)):
+        raise Unseen("the size of memory is unreadable")
+    return MemTotal(int(rows[-1][1]) // 1024, rows[-1][0])
 
 
 _NO_TABLE = re.compile(r"No SMBIOS nor DMI entry point|/dev/mem: No such file")

@@ -180,7 +180,7 @@ def hosts_in(text: str) -> list[str]:
     return [host for host in dict.fromkeys(hosts) if host != "localhost"]
 
 
-NCCL_TESTS = Command("nccl-tests", (ALL_REDUCE,), scope=Scope.PROBE, collected=False, hosts=hosts_in)
+NCCL_TESTS = Command("nccl-tests", (ALL_REDUCE,), scope=Scope.PROBE, collected=False, participants=hosts_in)
 
 
 @reads(NCCL_TESTS, recognise=r"# nThread \d+ nGpus \d+ minBytes \d+")

@@ -11,7 +11,7 @@ from railcheck.checks.model.usable import usable_text
 
 TELLING = (
     "NCCL WARN |Got completion |NCCL INFO .*( via (NET|P2P|SHM|direct shared)|Using network|NET/.* Using"
-    "|No device found|Failed to open libibverbs|GPU Direct RDMA|P2P is disabled)"
+    "|No device found|Failed to open libibverbs|GPU Direct RDMA|P2P is disabled|Selected .rovider is)"
 )
 MAX_LINES_KEPT = 8
 
@@ -51,6 +51,7 @@ _TELLING = re.compile(TELLING)
 _ADDRESS = re.compile(r"(?:Bootstrap ?: Using|OOB) (?:\[\d+\])?[\w.-]{1,30}:([0-9a-f.:]{3,45})")
 _CHANNEL = re.compile(r" via (NET/[^/\s]+|P2P|SHM|direct shared memory)(\S*)")
 _NETWORK = re.compile(r"Using network (\S+)")
+_TCP_PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (?:tcp|sockets)\b")
 _DEVICE = re.compile(r"\[\d{1,3}\]([\w.+-]{1,60}):\d")
 _COMPLETION = re.compile(
     r"Got completion (?:from peer ([0-9a-fA-F.:]{3,45})\S{0,40} )?"
@@ -82,17 +83,21 @@ class NcclHost:
     gdr_refused: str = ""
     no_device: str = ""
     no_p2p: str = ""
+    tcp_provider: str = ""
+    """The libfabric plugin found no RDMA device, and carries its channels over TCP."""
     completions: list[Completion] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
     def uses_sockets(self) -> bool:
         """Traffic between nodes went over TCP."""
-        return any(name.startswith("NET/Socket") for name in self.transports)
+        over_tcp = "NET/" if self.tcp_provider else "NET/Socket"
+        return any(name.startswith(over_tcp) for name in self.transports)
 
     @property
     def rdma_transports(self) -> list[str]:
-        return [x for x in self.transports if x.startswith("NET/") and not x.startswith("NET/Socket")]
+        over_tcp = "NET/" if self.tcp_provider else "NET/Socket"
+        return [x for x in self.transports if x.startswith("NET/") and not x.startswith(over_tcp)]
 
     @property
     def uses_gdr(self) -> bool | None:
@@ -158,6 +163,8 @@ def _note_choice(host: NcclHost, line: str) -> None:
         host.gdr_channels |= "GDRDMA" in line
     elif network := _NETWORK.search(line):
         host.networks.setdefault(network[1], line)
+    elif _TCP_PROVIDER.search(line):
+        host.tcp_provider = host.tcp_provider or line
     elif "GPU Direct RDMA Disabled" in line:
         host.gdr_refused = host.gdr_refused or line
     elif "GPU Direct RDMA" in line:

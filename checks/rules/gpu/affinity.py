@@ -9,6 +9,7 @@ from railcheck.checks.facts.rdma.rails import Rails
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
 from railcheck.checks.model.fact import Unseen
 from railcheck.checks.rules.gpu.common import counted, listed, names_of
+from railcheck.checks.rules.rdma.port import MISSING
 from railcheck.checks.topology.pci import PciTree
 from railcheck.inventory.profile import Profile
 
@@ -80,7 +81,7 @@ def affinity(
                 expected=limit,
                 evidence=[topo.header, topo.rows[gpu]],
                 status=FAIL if want.gpu.nic_distance else WARN,
-                related=[*names_of([gpu], gpus), *(known.absent if known else ())],
+                related=[*names_of([gpu], gpus), *(known.absent if known else ()), MISSING],
             )
     one_each = known is not None and len({port.adapter for port in known.ports}) >= len(nearest)
     yield from _crowded(near, 1 if one_each else max_gpus_per_nic, topo, gpus)
@@ -132,6 +133,6 @@ def _crowded(near: Nearest, most_per_nic: float, topo: GpuTopology, gpus: Gpus |
                 observed={"gpus_per_nic": round(sharers / len(nics), 1)},
                 expected={"gpus_per_nic": most_per_nic},
                 evidence=[topo.header, *(topo.rows[gpu] for gpu in labels)],
-                related=[*names_of(labels, gpus), *nics],
+                related=[*names_of(labels, gpus), *nics, MISSING],
                 fix="Spread the NICs over the GPUs' PCIe switches, or raise `max_gpus_per_nic`.",
             )

@@ -1,12 +1,15 @@
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 from railcheck.checks.facts.gpu.census import Census, GpuBus
+from railcheck.checks.facts.gpu.device import pci_address
 from railcheck.checks.facts.gpu.fabric_manager import FabricManager
-from railcheck.checks.facts.gpu.smi import Complaints, Gpus
+from railcheck.checks.facts.gpu.smi import ADDRESS, Complaints, Gpus
 from railcheck.checks.facts.host.kernel_log import KernelLog
 from railcheck.checks.facts.presence import Presence, no_rdma
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
 from railcheck.checks.model.fact import Fleet, Peers, Unseen
+from railcheck.checks.model.snapshot import Manifest
 from railcheck.checks.rules.gpu.common import counted, listed
 from railcheck.checks.rules.peers import consensus
 from railcheck.inventory.profile import Profile
@@ -33,6 +36,7 @@ REFUSALS = (
 )
 # These say that our session may not use the GPUs, which is nothing against the node.
 DENIALS = ("Insufficient Permissions", "blocked by the operating system", "NVML: Unknown Error")
+_NOT_STARTED = re.compile(rf"^NVRM: (?:GPU ({ADDRESS}): )?RmInitAdapter failed")
 
 
 @check("gpu.count", severity=FAIL, fix=POWER_CYCLE, drain=True)
@@ -51,7 +55,9 @@ def count(
     that fell off the bus or that the driver does not list, for fewer GPUs or another model than the
     profile says, and for a driver that is not loaded or does not match its libraries. With no count
     in the profile it fails for a few GPUs fewer than the peers have, and warns if half or more are
-    absent, since that may be how the node was built.
+    absent, since that may be how the node was built. In the saved table of plain `nvidia-smi`, a GPU
+    that shows ERR! for its temperature and state fails, and any other ERR! warns. In a saved kernel log
+    alone, it warns of a GPU that the driver could not start.
 
     It is unknown for accelerators of other vendors, and for a node that shows neither a GPU nor an
     RDMA adapter: declare a node without GPUs by `gpu: {count: 0}` in its profile.
@@ -160,17 +166,21 @@ def _off_contract(want: Profile, census: Census | None, gpus: Gpus | Unseen) -> 
         yield _miscount(census, due, "the profile says", short=census.count < due)
     model = want.gpu.model
     for gpu in gpus.devices if model and not isinstance(gpus, Unseen) else ():
-        if model and gpu.name and model.lower() not in gpu.name.lower():
-            yield Finding(
-                f"{gpu.label} is {gpu.name}, and the profile says {model}",
-                gpu.label,
-                observed=gpu.name,
-                expected=model,
-                evidence=gpu.evidence("name"),
-                related=gpu.names,
-                fix="Put the node in the group of its hardware, or correct the profile.",
-                drain=False,
-            )
+        yield from other_model(gpu.names, gpu.name, model or "", gpu.evidence("name"))
+
+
+def other_model(names: tuple[str, str], name: str, due: str, evidence: Iterable[str]) -> Iterator[Finding]:
+    if name and due.lower() not in name.lower():
+        yield Finding(
+            f"{names[0]} is {name}, and the profile says {due}",
+            names[0],
+            observed=name,
+            expected=due,
+            evidence=evidence,
+            related=names,
+            fix="Put the node in the group of its hardware, or correct the profile.",
+            drain=False,
+        )
 
 
 def _miscount(census: Census, due: int, source: str, short: bool, node: str | None = None) -> Finding:
@@ -187,6 +197,16 @@ def _miscount(census: Census, due: int, source: str, short: bool, node: str | No
         if short
         else "If the node was built so, state its count in a profile. If not, power-cycle it.",
     )
+
+
+@count.also
+def started_by_the_driver(log: KernelLog, gpus: Gpus | None, manifest: Manifest) -> Iterator[Finding]:
+    """Where nvidia-smi was seen, it says whether the GPU has started since."""
+    failures = log.matching(_NOT_STARTED) if manifest.saved and gpus is None else ()
+    for printed, line in {match[1]: entry.line for entry, match in failures if entry.current_boot}.items():
+        address = pci_address(printed) if printed else "GPU"
+        message = f"the driver could not start {f'the GPU at {address}' if printed else 'a GPU'}"
+        yield Finding(message, address, "RmInitAdapter failed", "started", [line], WARN)
 
 
 @count.also

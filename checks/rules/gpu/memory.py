@@ -36,7 +36,8 @@ def memory(
     and no fault, but it warns when they are many or when a bank has no spare row left.
 
     ECC that is off warns on a data-centre GPU, and fails where the profile asks for it.
-    Workstation and desktop cards ship with it off.
+    Workstation and desktop cards ship with it off. The saved table of plain `nvidia-smi` can fail this
+    check by its count of errors, and cannot pass it.
     """
     for gpu in gpus.devices:
         yield from _faults(gpu)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from railcheck.checks.facts.gpu.nvlink import GpuLinks, NvLinks
 from railcheck.checks.facts.gpu.smi import Complaints, Gpus
+from railcheck.checks.facts.gpu.xids import Xids
 from railcheck.checks.facts.presence import no_gpus
 from railcheck.checks.model.check import FAIL, UNKNOWN, WARN, Finding, check, passed, skipped, unknown
 from railcheck.checks.model.result import Status
@@ -25,6 +26,7 @@ def nvlink(
     want: Profile,
     gpus: Gpus | None,
     said: Complaints | None,
+    log: Xids | None,
     manifest: Manifest,
     *,
     min_speed_percent: float = 95,
@@ -59,6 +61,7 @@ def nvlink(
             yield Finding(f"the links of {gpu.label} are not all shown", gpu.label, status=UNKNOWN)
         elif finding:
             related = [*names_of([gpu.label], gpus), *lost_names(said)]
+            related += ["gpu.xid"] if log and log.with_broken_nvlink.intersection(related) else []
             # Without NVSwitches, a GPU in MIG mode takes its neighbours' links down with its own.
             excused = len(judged) < len(status.gpus) < FULL_BASEBOARD_GPUS
             short[gpu.label] = replace(finding, related=related, status=WARN if excused else finding.status)

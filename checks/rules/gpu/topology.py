@@ -39,8 +39,9 @@ def topology(topo: GpuTopology, want: Profile, gpus: Gpus | None) -> Iterator[Fi
 
     Reads `nvidia-smi topo -m` and `topo -p2p r`. It fails for a GPU that is reached over PCIe (PIX,
     PXB, PHB, NODE or SYS) where the profile promises NVLink or its siblings are all joined by it,
-    and for one with fewer NVLinks than its siblings. Among cards joined in pairs by bridges it
-    warns. A server with no NVLink is not faulty for that, and GPUs in MIG mode are left out.
+    and for one with fewer NVLinks than its siblings. Among cards joined by bridges, or where the
+    profile says `pcie`, it warns. A server with no NVLink is not faulty for that, nor is the cube mesh
+    of a DGX-1, and GPUs in MIG mode are left out.
 
     Peer access that is refused fails between GPUs joined by NVLink. Over PCIe it warns, and names
     ACS, a small BAR or the hypervisor where it sees one; it is not expected between sockets or of
@@ -60,7 +61,9 @@ def topology(topo: GpuTopology, want: Profile, gpus: Gpus | None) -> Iterator[Fi
     widest = {gpu: max(its.values()) for gpu, its in links.items()}
     joined = [gpu for gpu in labels if widest[gpu]]
     meshed = len(joined) > 2 and all(links[one][other] for one in joined for other in joined if one != other)
-    if promised or (meshed and 2 * len(joined) > len(labels)):
+    bridged = want.gpu.interconnect == "pcie"
+    meshed = meshed and not bridged
+    if (promised and not _is_cube_mesh(topo)) or (meshed and 2 * len(joined) > len(labels)):
         apart = {gpu: {other for other, count in its.items() if not count} for gpu, its in links.items()}
         yield from _over_pcie(apart, topo, gpus)
     switched = meshed and len(joined) > LARGEST_DIRECT_MESH
@@ -78,6 +81,12 @@ def topology(topo: GpuTopology, want: Profile, gpus: Gpus | None) -> Iterator[Fi
             )
     paths = sorted({topo.paths[gpu][other] for gpu, its in links.items() for other in its})
     yield passed(f"{len(labels)} GPUs reach each other at {listed(paths)}", paths)
+
+
+def _is_cube_mesh(topo: GpuTopology) -> bool:
+    """Boards of eight P100 or V100 join each GPU to four others, and to the rest over PCIe only."""
+    neighbours = [[count for count in its.values() if count] for its in topo.nvlinks.values()]
+    return len(neighbours) == 8 and all(len(each) == 4 and max(each) <= 2 for each in neighbours)
 
 
 def _working_together(labels: tuple[str, ...], gpus: Gpus | None) -> list[str]:
@@ -130,6 +139,7 @@ def peer_access(
             raise access
         return
     labels = _working_together(tuple(access.refused), gpus)
+    needs_nvlink = any(access.refused.values()) and (all_desktop(gpus) or bool(topo and _is_cube_mesh(topo)))
     refused: dict[Status, dict[str, set[str]]] = {
         each: {gpu: set() for gpu in labels} for each in (FAIL, WARN)
     }
@@ -137,7 +147,7 @@ def peer_access(
         for other, reason in access.refused[gpu].items():
             path = topo.paths.get(gpu, {}).get(other, "") if topo else ""
             over_nvlink = path.startswith("NV")
-            excused = reason == "GNS" or (not over_nvlink and (path == "SYS" or all_desktop(gpus)))
+            excused = reason == "GNS" or (not over_nvlink and (path == "SYS" or needs_nvlink))
             if other in labels and not excused:
                 refused[FAIL if over_nvlink else WARN][gpu].add(other)
     for status, pairs in refused.items():

@@ -5,7 +5,7 @@ from railcheck.checks.facts.gpu.fabric_manager import FabricLog
 from railcheck.checks.facts.gpu.smi import Complaints, Gpus
 from railcheck.checks.facts.gpu.xid_codes import (
     FALLEN_OFF_THE_BUS,
-    NVLINK5,
+    OF_NVLINK,
     RECOVERY_ACTION_CHANGED,
     SWITCH_ERRORS,
     recovery_action,
@@ -34,7 +34,7 @@ ORIGINS = {
     "driver": "a driver or firmware fault",
     "unclassified": "of unknown origin",
 }
-SYMPATHETIC = (45, 74, *NVLINK5, RECOVERY_ACTION_CHANGED)
+SYMPATHETIC = (45, *OF_NVLINK, RECOVERY_ACTION_CHANGED)
 """What the other GPUs log when one leaves the bus."""
 
 

@@ -1,9 +1,11 @@
 from collections.abc import Iterator
 
-from railcheck.checks.facts.pcie.iommu import Iommu
+from railcheck.checks.facts.host.kernel import Kernel
+from railcheck.checks.facts.pcie.iommu import PASSTHROUGH_OPTIONS, Iommu
 from railcheck.checks.facts.platform import Platform
 from railcheck.checks.facts.presence import Presence, no_gpus_or_rdma
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.snapshot import Manifest
 from railcheck.checks.topology.pci import PciTree
 from railcheck.inventory.profile import Profile
 
@@ -28,6 +30,7 @@ def iommu(
     from each device's IOMMU group. On bare metal, translation fails on a node with GPUs and warns on one
     with adapters alone; passthrough or no IOMMU passes. Virtual machines, Grace and adapters that use ATS
     may translate, and Grace warns if its IOMMU is off. `pcie.iommu` in the profile overrides all of this.
+    A saved kernel command line only warns, where it turns the IOMMU on without passthrough.
     """
     evidence = [f"option:{each}" for each in state.options]
     evidence += [f"domain:{at} {state.domains[at]}" for at in state.translated or state.domains]
@@ -65,3 +68,14 @@ def _needed_by(platform: Platform, tree: PciTree | None) -> str | None:
     if platform.grace:
         return "on Grace"
     return "where adapters use ATS" if tree and any(nic.ats_enabled for nic in tree.nics) else None
+
+
+@iommu.also
+def as_booted(kernel: Kernel | None, want: Profile, manifest: Manifest) -> Iterator[Finding]:
+    """A saved command line is all there is to go by, and the firmware and the kernel's build also count."""
+    cmdline = (kernel.cmdline or "") if kernel and manifest.saved and want.pcie.iommu != "translated" else ""
+    words = cmdline.split()
+    turned_on = [each for each in words if each.startswith(("intel_iommu=on", "amd_iommu=on"))]
+    if turned_on and not set(words) & set(PASSTHROUGH_OPTIONS):
+        message = f"the kernel was booted with {turned_on[0]} and no iommu=pt, so DMA is probably translated"
+        yield Finding(message, "cmdline", turned_on[0], "iommu=pt", [cmdline], WARN)

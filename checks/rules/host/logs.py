@@ -70,7 +70,8 @@ _GRAVE_BMC_EVENT = re.compile(
 def logs(log: KernelLog, bmc: BmcLog | None, *, max_age_days: float = 7) -> Iterator[Finding]:
     """The kernel and the BMC have logged no machine check, IOMMU fault or OOM kill lately.
 
-    It reads dmesg, the journal with earlier boots, and the last 100 events of the BMC where the node
+    It reads dmesg, earlier boots from the journal or else from syslog's file,
+    and the last 100 events of the BMC where the node
     has one and ipmitool is installed. An uncorrected hardware error in the running boot fails and
     drains the node, however old it is. All else warns for `max_age_days`, as the part may have been
     replaced since. A job that was killed at its own cgroup's memory limit is no fault of the node,

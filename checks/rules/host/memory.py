@@ -1,10 +1,10 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import median_high
 
 from railcheck.checks.facts.host.edac import EccCount, Edac
-from railcheck.checks.facts.host.memory import Dimms, Numa
+from railcheck.checks.facts.host.memory import Dimms, MemTotal, Numa, NumaNode
 from railcheck.checks.facts.platform import Platform
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
 from railcheck.checks.model.fact import Peers, Samples, Unseen, derives
@@ -40,19 +40,22 @@ def _shared(slots: frozenset[str]) -> frozenset[str]:
 
 
 @derives
-def installed(numa: Numa | Unseen, table: Dimms | Unseen, node: Platform | None) -> Installed:
-    if isinstance(numa, Unseen) and (isinstance(table, Unseen) or not numa.not_asked):
+def installed(
+    numa: Numa | Unseen, table: Dimms | Unseen, total: MemTotal | None, node: Platform | None
+) -> Installed:
+    if not total and isinstance(numa, Unseen) and (isinstance(table, Unseen) or not numa.not_asked):
         raise table if isinstance(table, Unseen) and numa.not_asked else numa
     # On Grace, nodes with no CPU are the GPUs' memory.
     nodes = () if isinstance(numa, Unseen) else numa.nodes if node and not node.grace else numa.with_cpus
     virtual = bool(node and node.virtual)
     dimms = () if virtual or isinstance(table, Unseen) else table.modules
+    sizes: Sequence[NumaNode | MemTotal] = [total] if total else nodes
     return Installed(
-        usable_gib=sum(each.memory_mib or 0 for each in nodes) / 1024,
+        usable_gib=sum(each.memory_mib or 0 for each in sizes) / 1024,
         installed_gib=sum(dimm.size_mib for dimm in dimms) / 1024,
         slots=_shared(frozenset(dimm.locator for dimm in dimms)),
         speed_mt_s=min((dimm.speed_mt_s for dimm in dimms if dimm.speed_mt_s), default=0),
-        lines=tuple(each.line for each in nodes) or tuple(f"Locator: {dimm.locator}" for dimm in dimms[:4]),
+        lines=tuple(each.line for each in sizes) or tuple(f"Locator: {dimm.locator}" for dimm in dimms[:4]),
         no_dimms=table if isinstance(table, Unseen) and not table.not_asked and not virtual else None,
     )
 

@@ -64,11 +64,14 @@ def errors(
     and a large one that was read only once warns. A new uncorrectable error fails. A fatal error of unknown
     age warns, as does a link or packet error latched in lspci's UESta. A port's errors are reported on the
     device that is plugged into it.
+
+    The kernel log adds a warning for uncorrectable errors before the last reboot. In a saved log a fatal
+    error of its last boot fails, and an uncorrectable one or many correctable ones warn.
     """
     if isinstance(aer, Unseen) and not aer.not_asked:
         yield unknown(aer)
     yield from view.gaps()
-    owners = _owners(view)
+    owners = link_owners(view)
     limits = _Limits(warn_per_min, fail_per_min, least_growth_count, unknown_age_count)
     counted = [] if isinstance(aer, Unseen) else [each for each in aer[-1].value.counts if each in owners]
     counters = [
@@ -101,7 +104,7 @@ def _grave_bits(function: Function) -> str:
     return " ".join(bit for bit in function.uncorrectable_errors or () if bit in GRAVE_BITS)
 
 
-def _owners(view: PcieView) -> dict[str, tuple[str, list[Function]]]:
+def link_owners(view: PcieView) -> dict[str, tuple[str, list[Function]]]:
     """For both ends of each link: the address of its lower end, and the devices that depend on it."""
     owners: dict[str, tuple[str, list[Function]]] = {}
     cards: dict[str, Function] = {}

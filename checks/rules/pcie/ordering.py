@@ -30,8 +30,9 @@ def ordering(tree: PciTree, view: PcieView, want: Profile) -> Iterator[Finding]:
     Without relaxed ordering a write waits for those before it, which costs GPUDirect RDMA much of its
     bandwidth. This warns when a device's RlxdOrd bit is clear, when its payload size is larger than that of
     the port above it, and when its payload or read-request size differs from the same device's on the node's
-    peers. An adapter's PCI_WR_ORDERING firmware setting is not read: both of its values allow relaxed
-    ordering. lspci shows these settings only to root.
+    peers. An adapter's PCI_WR_ORDERING firmware setting is not read: neither of its values forbids relaxed
+    ordering, as `per_mkey` leaves it to the application and `force_relax` imposes it.
+    lspci shows these settings only to root.
     """
     devices = _devices(tree)
     if hidden := [

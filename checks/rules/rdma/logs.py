@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from railcheck.checks.facts.host.kernel_log import KernelLog, LogEntry, ago
 from railcheck.checks.facts.rdma.adapters import Adapters
 from railcheck.checks.facts.rdma.rails import without_rdma
-from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed
+from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped
 from railcheck.checks.model.result import Status
+from railcheck.checks.model.snapshot import Manifest
 
 CABLE_FIX = "Reseat or replace the cable, and read the switch's log for the same time."
 FIRMWARE_FIX = (
@@ -66,7 +67,7 @@ _FLAPS = _Kind(_LINK, "lost its link", CABLE_FIX)
     unless=without_rdma,
 )
 def logs(
-    log: KernelLog, adapters: Adapters | None, *, recent_hours: float = 72, flaps: int = 3
+    log: KernelLog, adapters: Adapters | None, manifest: Manifest, *, recent_hours: float = 72, flaps: int = 3
 ) -> Iterator[Finding]:
     """The kernel log holds no recent trouble with an RDMA adapter.
 
@@ -75,6 +76,9 @@ def logs(
     least `flaps` times. Messages older than `recent_hours` are left out, except that of slot power, which
     is logged once at boot. Those in a saved log have no known age, and all count.
     """
+    if manifest.saved and not log.matching(_ABOUT_RDMA):
+        yield skipped("the saved kernel log holds no message of an RDMA driver")
+        return
     by_address = {each.address: each for each in adapters.adapters.values()} if adapters else {}
     for (device, kind), entries in _events(log, recent_hours * 3600).items():
         if kind is _FLAPS and len(entries) < flaps:

@@ -64,7 +64,7 @@ def nccl_log(log: NcclLog, want: Profile, bus: Presence | None) -> Iterator[Find
 
 def _network(host: NcclHost) -> Iterator[Finding]:
     sockets = [line for name, line in (host.networks | host.transports).items() if "Socket" in name]
-    evidence = [host.no_device, *sockets]
+    evidence = [host.no_device, host.tcp_provider, *sockets]
     related = ["NCCL_IB_DISABLE", "NCCL_IB_HCA", "NCCL_NET"]
     why = ": it found no RDMA device" if host.no_device else ""
     if host.uses_sockets:

@@ -1,6 +1,6 @@
 """The kernel log as it leaves a node: newest first, and trimmed to the topics that checks read."""
 
-from railcheck.checks.facts.host.kernel_log import DMESG, JOURNAL, TRAILER
+from railcheck.checks.facts.host.kernel_log import DMESG, JOURNAL, SYSLOG, TRAILER
 from railcheck.fakes.sim.declare import renders
 from railcheck.fakes.sim.machine import Machine
 
@@ -38,3 +38,9 @@ def journal(machine: Machine) -> str:
     return _ended(
         [f"{at:.6f} {machine.name} kernel: {text}" for at, text in _messages(machine) if at >= since]
     )
+
+
+@renders(SYSLOG)
+def syslog(machine: Machine) -> str:
+    """Its journal outlives a boot, so no file is read."""
+    return f"+0000\n{TRAILER} lines=0 omitted=0\n"

@@ -1,0 +1,77 @@
+"""The table that plain `nvidia-smi` prints. It is read from saved output only."""
+
+import re
+from dataclasses import dataclass
+
+from railcheck.checks.facts.gpu.device import pci_address
+from railcheck.checks.facts.gpu.smi import ADDRESS
+from railcheck.checks.model.command import Command
+from railcheck.checks.model.fact import Unseen, reads
+
+SMI_TABLE = Command("nvidia-smi-table", ("nvidia-smi",), collected=False)
+ERROR = "ERR!"
+
+_TITLE = re.compile(r"\| NVIDIA-SMI \d[\d.]{1,20}[ \t]{1,40}(?:Driver|KMD) Version: (\d[\d.]{1,20})")
+_ROW = re.compile(
+    rf"^[ \t]{{0,16}}(\|[ \t]{{0,8}}(\d{{1,3}})[ \t]([^|\n]{{1,80}})\|[ \t]{{0,8}}({ADDRESS})[^|\n]{{0,20}}"
+    r"\|([^|\n]{1,40})\|)[ \t]{0,80}\n{1,2}[ \t]{0,16}(\|([^|\n]{1,80})\|[^|\n]{1,40}\|([^|\n]{1,40})\|)",
+    re.MULTILINE,
+)
+_ANY_ROW = re.compile(rf"\|[ \t]{{0,8}}{ADDRESS}")
+_END = re.compile(r"\| (?:Processes|MIG devices):")
+
+
+@dataclass(frozen=True)
+class TableRow:
+    index: int
+    address: str
+    name: str
+    """Empty where it is an error. The table shortens a long one with `...`."""
+    uncorrectable: int | None
+    """ECC errors since the driver loaded. None where ECC is off or unsupported."""
+    unreadable: bool
+    """The driver could read neither its temperature nor its state."""
+    has_error: bool
+    lines: tuple[str, str]
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return f"GPU{self.index}", self.address
+
+
+@dataclass(frozen=True)
+class GpuTable:
+    driver: str
+    rows: tuple[TableRow, ...]
+    """Never empty."""
+    whole: bool
+    """Every row was read, and the next table follows."""
+
+    @property
+    def model(self) -> str:
+        return next((row.name for row in self.rows if row.name), "")
+
+
+@reads(SMI_TABLE, recognise=_TITLE.search)
+def gpu_table(text: str) -> GpuTable:
+    title, found = _TITLE.search(text), list(_ROW.finditer(text))
+    if not title or not found:
+        raise Unseen("the table of nvidia-smi describes no GPU")
+    # A later table in the same paste describes the same GPU again: the last word stands.
+    rows = {row.address: row for row in map(_row, found)}
+    whole = len(found) == len(_ANY_ROW.findall(text)) and _END.search(text, found[-1].end()) is not None
+    return GpuTable(title[1], tuple(rows.values()), whole)
+
+
+def _row(match: re.Match[str]) -> TableRow:
+    first, index, naming, address, ecc, second, sensors, _ = match.groups()
+    name = " ".join(naming.split()[:-1])
+    return TableRow(
+        index=int(index),
+        address=pci_address(address),
+        name="" if ERROR in name else name,
+        uncorrectable=int(ecc) if ecc.strip().isdecimal() else None,
+        unreadable=sensors.split()[1:3] == [ERROR, ERROR],
+        has_error=ERROR in first or ERROR in second,
+        lines=(first, second),
+    )
