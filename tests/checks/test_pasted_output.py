@@ -216,3 +216,19 @@ def test_syslog_gives_earlier_boots_where_there_is_no_journal(tmp_path, old, new
         ("NVRM: Xid", 4 * 3600, False)
     ]
     assert log.gap is None
+
+
+def test_an_adapters_fatal_event_fails_the_job_log():
+    line = (
+        "node1:7:7 [0] transport/net_ib.cc:154 NCCL WARN NET/IB : mlx5_3:1 async fatal event on QP (0x1): x\n"
+    )
+    assert ("stack.nccl-log", "fail", "adapter", False) in problems(line)
+
+
+@pytest.mark.parametrize(
+    ("attached", "name"), [("GPUs : 1", "GPU0"), ("vGPUs : 1", "GPU0"), ("GPUs : 8", "0000:9b:00.0")]
+)
+def test_one_gpu_of_many_is_not_called_the_first(attached, name):
+    text = f"Attached {attached}\nGPU 00000000:9B:00.0\n    Remapped Rows\n        Pending : Yes\n"
+    (found,) = said(judge_saved(text), "gpu.memory", "fail")
+    assert found.message == f"{name} has a row remapping pending"

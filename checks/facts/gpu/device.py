@@ -17,6 +17,8 @@ class Gpu(Struct, frozen=True, kw_only=True):
     """Lines that hold an error, such as `GPU requires reset`, in place of a value."""
     whole: bool = True
     """False if the output ends inside this GPU."""
+    numbered: bool = True
+    """False where other GPUs are left out, as by `-i`, so that its place does not give its number."""
 
     name: str = ""
     brand: str = ""
@@ -100,7 +102,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        return f"GPU{self.index}"
+        return f"GPU{self.index}" if self.numbered else self.address
 
     @property
     def names(self) -> tuple[str, str]:

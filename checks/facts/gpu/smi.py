@@ -7,6 +7,8 @@ from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from railcheck.checks.facts.gpu.device import Gpu, pci_address
 from railcheck.checks.facts.gpu.smi_fields import Entry, Fields, entry_at
 from railcheck.checks.model.command import Command
@@ -54,7 +56,7 @@ _CHUNK_START = re.compile(
 _MARGIN = re.compile(rf"\n([ \t]{{0,16}})GPU {ADDRESS}[ \t]*\n")
 _END_OF_GPU = re.compile(r"\n[^ \n]")
 _PREAMBLE = re.compile(
-    r"^((?:Driver|KMD|CUDA|CUDA UMD) Version|Attached GPUs) +: (\d[\d.]{0,20})", re.MULTILINE
+    r"^((?:Driver|KMD|CUDA|CUDA UMD) Version|Attached v?GPUs) +: (\d[\d.]{0,20})", re.MULTILINE
 )
 _LOST = rf"Unable to determine the device handle for (?i:GPU) ?(?:(\d{{1,3}}): )?({ADDRESS}): (.*)"
 _REFUSAL = r"Failed to initialize NVML: .*|NVIDIA-SMI has failed because .*|No devices were found"
@@ -120,7 +122,7 @@ def _complaints_in(text: str) -> Complaints:
 
 
 def _is_query(text: str) -> bool:
-    return "Attached GPUs" in text and _MARGIN.search(text) is not None
+    return ("Attached GPUs" in text or "Attached vGPUs" in text) and _MARGIN.search(text) is not None
 
 
 def _as_printed(pasted: str) -> str:
@@ -141,14 +143,20 @@ def from_text(record: Record) -> Gpus:
     described = len({*(gpu.address for gpu in gpus.devices), *(each.address for each in lost)})
     if not record.origin and (described < gpus.attached or not gpus.devices[-1].whole):
         raise Unseen("the output of nvidia-smi -q is cut short")
-    return gpus
+    return _unnumbered(gpus) if described < gpus.attached else gpus
+
+
+def _unnumbered(gpus: Gpus) -> Gpus:
+    devices = tuple(replace(gpu, numbered=False) for gpu in gpus.devices)
+    return Gpus(gpus.driver, gpus.cuda, gpus.attached, devices)
 
 
 @lru_cache(maxsize=4)
 def _parse_text(text: str, lost_indices: frozenset[int | None]) -> Gpus | None:
     before, *pieces = _HEADING.split(text[: text.rfind("\n") + 1])
     preamble = dict(_PREAMBLE.findall(before))
-    if not pieces or not preamble.get("Attached GPUs", "").isdecimal():
+    attached = preamble.get("Attached GPUs") or preamble.get("Attached vGPUs", "")
+    if not pieces or not attached.isdecimal():
         return None
     indices = (index for index in count() if index not in lost_indices)
     devices: dict[str, Gpu] = {}
@@ -160,7 +168,7 @@ def _parse_text(text: str, lost_indices: frozenset[int | None]) -> Gpus | None:
     return Gpus(
         preamble.get("KMD Version") or preamble.get("Driver Version", ""),
         preamble.get("CUDA UMD Version") or preamble.get("CUDA Version", ""),
-        int(preamble["Attached GPUs"]),
+        int(attached),
         tuple(devices.values()),
     )
 
@@ -228,7 +236,8 @@ def from_xml(text: str) -> Gpus:
     driver, cuda = (
         root.findtext(tag, "").strip().partition(" ")[0] for tag in ("driver_version", "cuda_version")
     )
-    return Gpus(driver, cuda, int(attached), devices)
+    gpus = Gpus(driver, cuda, int(attached), devices)
+    return _unnumbered(gpus) if len(devices) < gpus.attached else gpus
 
 
 def _gpu_of_xml(index: int, element: "Element") -> Gpu:

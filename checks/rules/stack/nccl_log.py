@@ -43,7 +43,8 @@ def nccl_log(log: NcclLog, want: Profile, bus: Presence | None) -> Iterator[Find
 
     It reads `NCCL_DEBUG=INFO` output that was saved, or on each node its own lines in the three
     newest files of the last week that match the profile's `stack.nccl_logs`. It fails on traffic
-    over TCP sockets, on completion errors, where it names the peer, and on peer-to-peer turned off
+    over TCP sockets, on completion errors, where it names the peer, on an
+    adapter's fatal event, and on peer-to-peer turned off
     between GPUs that NVLink joins. It warns on GPUDirect RDMA unused, on peer-to-peer unsupported,
     on no RDMA device found by a job that stayed on one node, and on any other NCCL warning. It
     never drains a node: a log shows one job's past, and that job's own settings.
@@ -125,6 +126,9 @@ def _errors(host: NcclHost, log: NcclLog) -> Iterator[Finding]:
         yield Finding(
             message, "memlock", evidence=pinning, related=["login", "slurmd", "containerd"], fix=fix
         )
+    elif fatal := [line for line in host.warnings if "async fatal event" in line]:
+        message = f"an adapter stopped the job: {fatal[0].partition('NCCL WARN ')[2][:200]}"
+        yield Finding(message, "adapter", evidence=fatal[:3], fix=ACCESS_FIX)
     elif host.warnings and not host.completions:
         message = f"NCCL warned: {host.warnings[0].partition('NCCL WARN ')[2][:200]}"
         fix = "Start from the first warning of the job: later ones usually follow from it."
