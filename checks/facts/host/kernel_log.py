@@ -162,7 +162,8 @@ def journal(text: str) -> Journal:
 @reads(SYSLOG)
 def syslog(text: str) -> Syslog:
     zone, _, rest = text.partition("\n")
-    return Syslog(_trimmed(rest, "syslog")[0], zone)
+    no_file = rest.startswith(f"{TRAILER} lines=0 ")
+    return Syslog([] if no_file else _trimmed(rest, "syslog")[0], zone)
 
 
 @derives
