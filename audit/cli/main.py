@@ -29,6 +29,7 @@ COMMANDS = {
     "history": "Show findings and trends over past runs.",
     "merge": "Join the shards of a fleet into one run.",
     "harden": "Plan, apply, verify and roll back fixes.",
+    "risk": "Explain a run's coupling risk, or one node's in full.",
     "whatif": "Score proposed hardware or a proposed change.",
     "calibrate": "Fit the risk model to a run's measurements.",
     "trace": "Explain a slow job from its traces.",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from railcheck.checks.model.risk import Fix
+from railcheck.checks.risk.flows import redirecting
 from railcheck.checks.risk.graph import short
 from railcheck.checks.risk.score import Outcome, evaluate
 from railcheck.checks.risk.server import Gpu, Rail, Server, Stall, mended, pairs, shared_wires, with_wires
@@ -119,12 +120,12 @@ def _remedies(outcome: Outcome) -> Iterator[Remedy]:
 
 
 def _pcie(outcome: Outcome) -> Iterator[Remedy]:
-    wires = outcome.server.wires.values()
-    for wire in wires:
+    for wire in outcome.server.wires.values():
         if wire.now != wire.due:
             action = f"Bring {outcome.parts['pcie', wire.lower].label} back to {wire.due}"
             yield Remedy("pcie.link", (wire.lower,), action, partial(_mend_wire, wire.lower))
-    if ports := tuple(wire.upper for wire in wires if wire.redirects):
+    paths = (redirecting(x.gpu, x.other) for x in outcome.flows if x.gpu and x.other)
+    if ports := tuple(dict.fromkeys(port for path in paths for port in path)):
         action = f"Turn ACS redirect off on {listed(ports)}"
         yield Remedy(
             "pcie.acs", ports, action, lambda x: with_wires(x, lambda w: replace(w, redirects=False))
@@ -134,13 +135,13 @@ def _pcie(outcome: Outcome) -> Iterator[Remedy]:
 def _rails(server: Server) -> Iterator[Remedy]:
     for rail in server.rails:
         if rail.gbps < rail.due_gbps:
-            action = f"Bring {rail.name} {'back to' if rail.gbps else 'up at'} {rail.due_gbps:g} Gb/s"
+            action = f"Bring port {rail.name} {'back to' if rail.gbps else 'up at'} {rail.due_gbps:g} Gb/s"
             mend = partial(_change_rail, rail.name, lambda x: replace(x, gbps=x.due_gbps))
             yield Remedy("rdma.rate" if rail.gbps else "rdma.port", (rail.name,), action, mend)
     leaves = {rail.leaf for rail in server.rails if rail.leaf and rail.leaf.share < rail.leaf.due_share}
     for leaf in sorted(leaves, key=lambda each: each.name):
         components = (leaf.component,) if leaf.component else ()
-        action = f"Restore the uplinks of leaf {leaf.name} and the switches above it"
+        action = f"Restore the uplinks on the way up from {leaf.name}"
         yield Remedy(leaf.check, components, action, partial(_mend_leaf, leaf.name))
 
 

@@ -13,7 +13,10 @@ from railcheck.checks.model.risk import Factor, LinkRisk, NodeRisk, Risk
 from railcheck.checks.model.snapshot import Manifest
 from railcheck.checks.risk import stalls
 from railcheck.checks.risk.assess import Assessment, assess
+from railcheck.checks.risk.expected import expectations
 from railcheck.checks.risk.fabric import FabricModel
+from railcheck.checks.risk.measured import with_measured
+from railcheck.checks.risk.observed import Observation, Observed
 from railcheck.checks.risk.read import EncodedServer
 from railcheck.checks.risk.scenario import Scenario, scenario_of
 from railcheck.checks.risk.server import Leaf, Server
@@ -31,6 +34,7 @@ class RunModel(Struct):
     servers: list[Server]
     nodes: dict[str, int]
     """Each scored node's place in `servers`."""
+    observed: dict[str, list[Observation]] = {}
 
     def of(self, node: str) -> Server:
         return self.servers[self.nodes[node]]
@@ -45,7 +49,7 @@ class Modelled:
 
 
 def model_run(
-    nodes: Fleet[EncodedServer], fabrics: Fleet[Fabric], inventory: Inventory, results: Iterable[Result] = ()
+    nodes: Fleet[EncodedServer], fabrics: Fleet[Fabric], inventory: Inventory, results: Iterable[Result]
 ) -> Modelled:
     problems = [each for each in results if each.check in stalls.CHECKS and each.status in PROBLEMS]
     by_node: dict[str, list[Result]] = {}
@@ -74,9 +78,15 @@ def model_run(
 
 @derives
 def modelled(
-    nodes: Fleet[EncodedServer], fabrics: Fleet[Fabric], inventory: Inventory, judged: Judged
+    nodes: Fleet[EncodedServer],
+    fabrics: Fleet[Fabric],
+    inventory: Inventory,
+    judged: Judged,
+    observed: Observed | None,
 ) -> Modelled:
-    return model_run(nodes, fabrics, inventory, judged.results)
+    model = model_run(nodes, fabrics, inventory, judged.results)
+    model.run.observed = observed.nodes if observed else {}
+    return model
 
 
 @publishes(SECTION)
@@ -92,10 +102,13 @@ def risk(model: Modelled, servers: Fleet[EncodedServer], manifest: Manifest) -> 
     for name in manifest.nodes:
         if name in run.nodes:
             assessment = assessments[run.nodes[name]]
-            scored.nodes.append(replace(assessment.node, node=name))
-            scored.links += _links_of(name, assessment, model.plugged_into.get(name, {}))
+            expected = expectations(run.of(name), run.scenario) if name in run.observed else None
         else:
-            scored.nodes.append(_unscored(name, str(servers.unseen.get(name, "it was not judged"))))
+            assessment, expected = _unscored(str(servers.unseen.get(name, "it was not judged"))), None
+        if name in run.observed:
+            assessment = with_measured(assessment, run.observed[name], expected)
+        scored.nodes.append(replace(assessment.node, node=name))
+        scored.links += _links_of(name, assessment, model.plugged_into.get(name, {}))
     for fabric in model.fabrics:
         scored.links += fabric.links(run.scenario.workload)
     return scored
@@ -109,6 +122,8 @@ def _links_of(node: str, assessment: Assessment, plugged_into: dict[str, str]) -
             yield replace(link, node=node)
 
 
-def _unscored(node: str, reason: str) -> NodeRisk:
-    factors = (Factor("unseen", f"not scored: {reason}"),)
-    return NodeRisk(node=node, score=None, basis=None, predicted=None, measured=None, factors=factors)
+def _unscored(reason: str) -> Assessment:
+    factors = (Factor("unseen", f"no prediction: {reason}"),)
+    return Assessment(
+        NodeRisk(node="", score=None, basis=None, predicted=None, measured=None, factors=factors), {}
+    )

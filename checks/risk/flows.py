@@ -33,7 +33,7 @@ class Flow(Struct, frozen=True, gc=False):
     detour: Detour | None = None
 
 
-def _uses(*resources: Iterable[Resource]) -> dict[Resource, float]:
+def tally(*resources: Iterable[Resource]) -> dict[Resource, float]:
     uses: dict[Resource, float] = {}
     for each in resources:
         for resource in each:
@@ -63,20 +63,20 @@ class Router:
         gpus = self.server.gpus
         return [*map(self.copy_at_full_rate, gpus), *map(self._loader, gpus)]
 
-    def copy_at_full_rate(self, gpu: Gpu) -> Flow:
+    def copy_at_full_rate(self, gpu: Gpu, way: Direction = "down") -> Flow:
         rate = gpu.wires[0].due.gbyte_s * self.capacities.pcie_efficiency if gpu.wires else C2C_GBYTE_S
-        return Flow(f"host copy to {gpu.name}", "burst", rate, _uses(self._host(gpu, "down")), gpu)
+        return Flow(f"host copy of {gpu.name}", "burst", rate, tally(self._host(gpu, way)), gpu)
 
     def rail_flows(self) -> list[Flow]:
         """Each sends and receives at its rate, as a ring does."""
-        paired: list[tuple[Gpu | None, Rail]] = [*pairs(self.server)] or [
-            (None, x) for x in self.server.rails
-        ]
+        paired: list[tuple[Gpu | None, Rail]] = [*pairs(self.server)]
+        used = {rail.name for _, rail in paired}
+        paired += [(None, rail) for rail in self.server.rails if rail.name not in used]
         sharers = Counter(rail.name for _, rail in paired)
         flows = []
         for gpu, rail in paired:
             demand = self.due_gbyte_s(rail) * self.workload.rail_share / sharers[rail.name]
-            uses = _uses(self.sending(gpu, rail, "up"), self.sending(gpu, rail, "down"))
+            uses = tally(self.sending(gpu, rail, "up"), self.sending(gpu, rail, "down"))
             if rail.leaf and self.workload.spine_share:
                 uses[("leaf", rail.name), "up"] = self.workload.spine_share
             name = f"{gpu.name if gpu else 'host'} over {rail.name}"
@@ -146,17 +146,17 @@ class Router:
             if gpu.due_nvlink_gbyte_s:
                 # Charged to its own links alone, so that a GPU's fault is not also its neighbour's.
                 demand = gpu.due_nvlink_gbyte_s * self.capacities.nvlink_efficiency
-                yield Flow(f"{gpu.name} over NVLink", "peer", demand, _uses(self.between_gpus(gpu, gpu)), gpu)
+                yield Flow(f"{gpu.name} over NVLink", "peer", demand, tally(self.between_gpus(gpu, gpu)), gpu)
             else:
                 demand = sum(flow.demand_gbyte_s for flow in rails if flow.gpu is gpu)
-                uses, name = _uses(self.between_gpus(gpu, other)), f"{gpu.name} to {other.name}"
+                uses, name = tally(self.between_gpus(gpu, other)), f"{gpu.name} to {other.name}"
                 yield Flow(name, "peer", demand, uses, gpu, other, self.detour(gpu, other))
 
     def _copies(self, gpu: Gpu) -> Iterator[Flow]:
         load, down, up = self.workload, self._host(gpu, "down"), self._host(gpu, "up")
-        yield Flow(f"data to {gpu.name}", "loading", load.loading_gbyte_s, _uses(down), gpu)
-        yield Flow(f"offload of {gpu.name}", "offload", load.offload_gbyte_s, _uses(down, up), gpu)
-        yield Flow(f"checkpoint of {gpu.name}", "checkpoint", load.checkpoint_gbyte_s, _uses(up), gpu)
+        yield Flow(f"data to {gpu.name}", "loading", load.loading_gbyte_s, tally(down), gpu)
+        yield Flow(f"offload of {gpu.name}", "offload", load.offload_gbyte_s, tally(down, up), gpu)
+        yield Flow(f"checkpoint of {gpu.name}", "checkpoint", load.checkpoint_gbyte_s, tally(up), gpu)
 
     def _loader(self, gpu: Gpu) -> Flow:
         uses: dict[Resource, float] = {(dram_id(gpu.socket), "both"): LOADER_PASSES}
@@ -170,5 +170,5 @@ class Router:
                 ("writes to", "down", self.workload.checkpoint_gbyte_s),
             )
             for verb, way, gbyte_s in jobs:
-                uses = _uses(self._host(drive, way), [(("drive", drive.address), "both")])
+                uses = tally(self._host(drive, way), [(("drive", drive.address), "both")])
                 yield Flow(f"{verb} {short(drive)}", "storage", gbyte_s * share, uses)

@@ -6,7 +6,7 @@ from itertools import combinations
 from msgspec import Struct
 
 from railcheck.checks.risk.scenario import Capacities
-from railcheck.checks.risk.server import Device, Gpu, Memory, Origin, PartId, Rail, Server, Wire
+from railcheck.checks.risk.server import Device, Gpu, Kind, Memory, Origin, PartId, Rail, Server, Wire
 
 C2C_GBYTE_S = 380.0
 DRIVE_GBYTE_S = 6.0
@@ -25,6 +25,17 @@ class Part(Struct, frozen=True, gc=False):
     spec: str = ""
     fault: str = ""
     """How it falls short of what it should be, as the end of a sentence that starts with its label."""
+
+
+SCALED_BY: dict[Kind, str] = {
+    "pcie": "pcie_efficiency",
+    "port": "port_efficiency",
+    "nvlink": "nvlink_efficiency",
+    "dram": "dram_efficiency",
+    "sockets": "socket_link_gbyte_s",
+    "relay": "relay_gbyte_s",
+}
+"""The field of `Capacities` that a part's capacity is proportional to."""
 
 
 def parts_of(server: Server, capacities: Capacities) -> dict[PartId, Part]:
@@ -157,7 +168,7 @@ class _Builder:
         )
         yield Part(
             ("port", rail.name),
-            f"port {rail.name}",
+            f"port {rail.name}" if rail.wires else f"compute port {rail.name}",
             (rail.name, "fabric"),
             rail.gbps * gbyte_s,
             self._scaled("port_efficiency", rail.origin),
@@ -167,7 +178,7 @@ class _Builder:
         if leaf := rail.leaf:
             yield Part(
                 ("leaf", rail.name),
-                f"leaf {leaf.name}" if leaf.name else f"the leaf of {rail.name}",
+                f"switch {leaf.name}" if leaf.name else f"the leaf of {rail.name}",
                 (leaf.name or "leaf", "spines"),
                 rail.due_gbps * leaf.share * gbyte_s,
                 "read",

@@ -140,7 +140,7 @@ def _rails_seen(bus: Bus, rails: Rails, want: Profile) -> tuple[Rail, ...]:
         for port, function in zip(rails.ports, places, strict=True)
     ]
     lacking = (want.rdma.rails or 0) - len(found) - len(rails.absent)
-    names = [*rails.absent, *(f"number {len(found) + n + 1}" for n in range(min(lacking, MAX_DEVICES)))]
+    names = [*rails.absent, *(f"#{len(found) + n + 1}" for n in range(min(lacking, MAX_DEVICES)))]
     due = max(each.due_gbps for each in found)
     return (*found, *(Rail(name=x, address="", socket=0, wires=(), gbps=0, due_gbps=due) for x in names))
 

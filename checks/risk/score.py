@@ -40,10 +40,7 @@ class Loss:
 
     @property
     def pace_kept(self) -> float:
-        """Amdahl's law: only the share of the step that is copying slows down."""
-        if self.late is None or not self.copy_share:
-            return 1
-        return self.late.share / (self.late.share * (1 - self.copy_share) + self.copy_share)
+        return pace_at(self.late.share if self.late else 1, self.copy_share)
 
     @property
     def score(self) -> float:
@@ -85,6 +82,11 @@ class Outcome:
     def loss_at(self, part: PartId) -> Loss:
         squeezes = [each for each in self.squeezes if each.resource[0] == part]
         return _loss(squeezes, [each for each in self.server.stalls if each.part == part], self.scenario)
+
+
+def pace_at(copy_rate_share: float, copy_share: float) -> float:
+    """Amdahl's law: only the share of the step that is copying slows down."""
+    return copy_rate_share / (copy_rate_share * (1 - copy_share) + copy_share) if copy_share else 1
 
 
 def points(kept: float) -> float:

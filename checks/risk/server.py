@@ -157,7 +157,10 @@ def below_meeting(device: Device, other: Device) -> tuple[Wire, ...]:
 
 
 def pairs(server: Server) -> list[tuple[Gpu, Rail]]:
-    """Which GPU uses which rail: the nearest, one to one for as long as both last."""
+    """Which GPU uses which rail: the nearest, one to one for as long as both last.
+
+    A spare rail whose switch has lost its GPU goes to none.
+    """
     ranked = sorted(
         ((_distance(gpu, rail), gpu, rail) for gpu in server.gpus for rail in server.rails),
         key=lambda each: each[0],
@@ -173,6 +176,8 @@ def pairs(server: Server) -> list[tuple[Gpu, Rail]]:
     for _, gpu, rail in ranked:
         if not load[gpu.name] and not load[rail.name]:
             choose(gpu, rail)
+    if any(distance[0] == 0 for distance, _, _ in ranked):
+        ranked = [each for each in ranked if load[each[2].name] or each[0][0] == 0 or len(each[2].wires) < 2]
     while left := [each for each in ranked if not load[each[1].name] or not load[each[2].name]]:
         choose(*min(left, key=lambda each: (each[0], load[each[1].name] + load[each[2].name]))[1:])
     return chosen

@@ -19,7 +19,7 @@ class _Rule(NamedTuple):
 
 _CABLE_ERRORS = _Rule("port", "counts errors", "Clean or replace the cable of {}")
 _RULES = {
-    "pcie.errors": _Rule("pcie", "counts errors", "Reseat the card and riser on {}"),
+    "pcie.errors": _Rule("pcie", "counts errors", "Reseat the card, riser and cables at both ends of {}"),
     "pcie.ordering": _Rule("pcie", "is set up for slow transfers", "Correct the PCIe settings of {}"),
     "gpu.nvlink": _Rule("nvlink", "counts errors", "Reset the GPU, and replace it if {} still counts errors"),
     "rdma.counters": _CABLE_ERRORS,

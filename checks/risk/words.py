@@ -59,8 +59,8 @@ def _causes(outcome: Outcome, loss: Loss) -> Iterator[Cause]:
     if (late := loss.late) and late.flow.gpu and not (squeeze and squeeze.share == 0):
         part = outcome.parts[late.resource[0]]
         detail = (
-            f"{_state(late, part)}, so with every GPU loading {late.flow.gpu.name} copies at {_rate(late)} "
-            f"and comes {1 - loss.pace_kept:.0%} of a step late to each collective"
+            f"{_state(late, part)}, so when all GPUs fetch a batch, {late.flow.gpu.name} gets {_rate(late)} "
+            f"and the other ranks wait {1 - loss.pace_kept:.0%} of each step for it"
         )
         yield Cause(1 - loss.pace_kept, Factor("host-copies", detail), "stall-cascade", part.label)
 
@@ -113,7 +113,8 @@ def _detour(flow: Flow) -> str:
 
 
 def _state(squeeze: Squeeze, part: Part) -> str:
-    state = part.fault or f"carries {part.gbyte_s:.1f} GB/s{f' ({part.spec})' if part.spec else ''}"
+    spec = f" ({part.spec})" if part.spec else ""
+    state = part.fault or f"carries {part.gbyte_s:.1f} GB/s{spec}"
     shared = f" and is shared with {_rivals(squeeze)}" if squeeze.rivals and part.gbyte_s else ""
     return f"{part.label} {state}{shared}"
 
@@ -125,7 +126,7 @@ def _rivals(squeeze: Squeeze) -> str:
 
     if squeeze.flow.kind == "peer":
         return listed("rail traffic" if each.kind == "rail" else name(each) for each in squeeze.rivals)
-    return listed(map(name, squeeze.rivals))
+    return listed(map(name, squeeze.rivals), len(_RIVALS))
 
 
 def _rate(squeeze: Squeeze) -> str:
@@ -136,7 +137,8 @@ def _rate(squeeze: Squeeze) -> str:
 def _gets(outcome: Outcome, squeeze: Squeeze) -> str:
     flow = squeeze.flow
     if flow.kind == "peer":
-        return f"traffic from {flow.name} gets {_rate(squeeze)}"
+        return f"the exchange within the node ({flow.name}) gets {_rate(squeeze)}"
     number, rail = next((n, x) for n, x in enumerate(outcome.rails) if x.rail is flow.other)
     whose = f"{flow.gpu.name}'s share of " if flow.gpu and len(rail.flows) > 1 else ""
-    return f"{whose}rail {number} gets {_rate(squeeze)}"
+    lost = f"none of its {flow.demand_gbyte_s:.1f} GB/s"
+    return f"{whose}rail {number} gets {_rate(squeeze) if squeeze.share else lost}"

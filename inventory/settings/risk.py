@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from railcheck.inventory.nearest import suggestion
+from railcheck.inventory.nearest import quoted, suggestion
 from railcheck.inventory.section import Section
 
 ShippedWorkload = Literal["data-parallel", "sharded", "sharded-offload", "pipeline", "all-to-all"]
@@ -70,5 +70,5 @@ class RiskSettings(Section):
     def _is_known(cls, name: str, info: ValidationInfo) -> str:
         known = [*SHIPPED_WORKLOADS, *info.data.get("workloads", (name,))]
         if name not in known:
-            raise ValueError(f"no workload is named {name[:60]!r}{suggestion(name, known)}")
+            raise ValueError(f"no workload is named {quoted(name)}{suggestion(name, known)}")
         return name

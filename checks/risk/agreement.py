@@ -1,0 +1,91 @@
+from collections.abc import Iterator
+
+import msgspec
+
+from railcheck.checks.model.check import WARN, Finding, check, passed, skipped
+from railcheck.checks.model.fact import Fleet
+from railcheck.checks.model.result import Evidence
+from railcheck.checks.risk.expected import Expected, expectations
+from railcheck.checks.risk.observed import ALL_RAILS, Observation, Observed
+from railcheck.checks.risk.read import EncodedServer
+from railcheck.checks.risk.scenario import scenario_of
+from railcheck.checks.risk.server import Server
+from railcheck.checks.rules.probes import causes
+from railcheck.inventory.model import Inventory
+
+PROBES = ("probe.bandwidth", "probe.host-copy", "probe.p2p", "probe.coupling")
+TOO_LOW = "The model underrates this hardware: `railcheck calibrate RUN` fits it to what was measured."
+
+
+@check(
+    "risk.model",
+    severity=WARN,
+    fix="Look along the path that `railcheck risk RUN NODE` shows for a fault that no counter shows. If like "
+    "nodes measure the same, the model is off instead: fit it with `railcheck calibrate RUN`.",
+    follows=tuple(
+        dict.fromkeys((*causes.GPU, *causes.RAIL, *causes.GPUDIRECT, *causes.NVLINK, "host.memory", *PROBES))
+    ),
+)
+def agreement(
+    observed: Observed,
+    servers: Fleet[EncodedServer],
+    inventory: Inventory,
+    *,
+    slower_percent: float = 20,
+    faster_percent: float = 30,
+) -> Iterator[Finding]:
+    """Probes measure what the risk model predicts from the node's configuration.
+
+    Each RDMA, host-copy and GPU-to-GPU bandwidth is compared with what the model expects of the node as it
+    was read, faults included. It warns of a figure that is `slower_percent` below the prediction, which
+    means a fault that the configuration does not show or an assumption that is too kind, and of one that is
+    `faster_percent` above it. The all-reduce under load warns only if it keeps less than fair sharing would
+    leave it. It is skipped where nothing was measured.
+    """
+    scenario = scenario_of(inventory.risk, len(servers.seen))
+    decoded: dict[bytes, Server] = {}
+    if not observed.nodes:
+        yield skipped("no probe measured a bandwidth")
+    for node, seen in observed.nodes.items():
+        if (encoded := servers.seen.get(node)) is None:
+            yield skipped(
+                f"there is no prediction: {servers.unseen.get(node, 'it is not in this run')}", node
+            )
+            continue
+        if encoded not in decoded:
+            decoded[encoded] = msgspec.msgpack.decode(encoded, type=Server)
+        model = expectations(decoded[encoded], scenario).probes
+        pairs = [(each, model[each.key]) for each in seen if each.key in model and model[each.key].value]
+        apart = [
+            (each, expected)
+            for each, expected in pairs
+            if _percent_off(each, expected) < -slower_percent
+            or (each.probe != "retained" and _percent_off(each, expected) > faster_percent)
+        ]
+        for each, expected in sorted(apart, key=lambda pair: _percent_off(*pair)):
+            yield _finding(node, each, expected)
+        if pairs:
+            yield passed(f"{len(pairs)} measurements agree with the model", len(pairs), node)
+        else:
+            yield skipped("nothing that the model predicts was measured", node)
+
+
+def _percent_off(seen: Observation, expected: Expected) -> float:
+    return 100 * (seen.value / expected.value - 1)
+
+
+def _finding(node: str, seen: Observation, expected: Expected) -> Finding:
+    limit = expected.limit
+    basis = f", limited by {limit.label} ({limit.origin})" if limit else " from fair sharing"
+    measured, predicted = seen.amount(seen.value), seen.amount(expected.value)
+    on_path = [name for kind, name in expected.ceilings if kind == "pcie"]
+    return Finding(
+        f"{seen.words} measured {measured}, where the model predicts {predicted}",
+        None if seen.subject == ALL_RAILS else seen.subject.partition(" to ")[0],
+        seen.value,
+        round(expected.value, 2),
+        [Evidence(f"measured {measured}"), Evidence(f"predicted {predicted}{basis}")],
+        node=node,
+        related=[*expected.names, *on_path, *["memory", "speed"] * (seen.probe == "to-all-gpus")],
+        fix=TOO_LOW if seen.value > expected.value else None,
+    )

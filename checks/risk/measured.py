@@ -1,0 +1,125 @@
+"""The measured score: the predicted one's formula, with the probes' figures in place of the model's."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from railcheck.checks.model.risk import Basis, Factor, LinkRisk, Mode, NodeRisk, RailRisk
+from railcheck.checks.risk.assess import Assessment
+from railcheck.checks.risk.expected import Expectations
+from railcheck.checks.risk.observed import ALL_RAILS, Observation
+from railcheck.checks.risk.score import pace_at, points
+from railcheck.checks.risk.server import PartId
+from railcheck.checks.risk.words import NOTABLE_SHARE
+
+COPIES = ("to-gpu", "from-gpu", "to-all-gpus")
+
+
+class _Kept(NamedTuple):
+    share: float
+    seen: Observation
+    due: float
+
+    @property
+    def words(self) -> str:
+        if self.seen.probe == "retained":
+            return f"{self.seen.words} keeps {self.seen.amount(self.seen.value)}"
+        return f"{self.seen.words} gets {self.seen.value:.1f} of {self.due:.1f} GB/s"
+
+
+def with_measured(predicted: Assessment, seen: list[Observation], model: Expectations | None) -> Assessment:
+    kept = [each for each in (_kept(one, model) for one in seen) if each]
+    if not kept:
+        return predicted
+    by_device: dict[str, list[_Kept]] = {}
+    for each in kept:
+        by_device.setdefault(each.seen.subject.partition(" to ")[0], []).append(each)
+    rails = model.gpus_of_rail if model else {name: [] for name in by_device}
+    terms = {
+        rail: _terms([each for name in (rail, *gpus) for each in by_device.get(name, ())])
+        for rail, gpus in rails.items()
+    }
+    scores = {rail: _score(its) for rail, its in terms.items() if its}
+    # One figure for all rails at once belongs to the slowest, which may be any of them.
+    worst = max((_terms([*its, *by_device.get(ALL_RAILS, ())]) for its in terms.values()), key=_score)
+    if not worst:
+        return predicted
+    return Assessment(_node(predicted.node, worst, scores), _links(predicted.links, kept, model))
+
+
+def _kept(seen: Observation, model: Expectations | None) -> _Kept | None:
+    if seen.probe == "retained":
+        return _Kept(min(1, seen.value), seen, 1)
+    expected = model.probes.get(seen.key) if model else None
+    if not model or not expected or not expected.due:
+        return None
+    share = min(1, seen.value / expected.due)
+    return _Kept(pace_at(share, model.copy_share) if seen.probe in COPIES else share, seen, expected.due)
+
+
+def _terms(kept: list[_Kept]) -> list[_Kept]:
+    """The worst of each kind: idle bandwidth, what load takes from it, and waiting for copies."""
+    worst: dict[str, _Kept] = {}
+    for each in sorted(kept, key=lambda each: each.share):
+        probe = each.seen.probe
+        worst.setdefault("copies" if probe in COPIES else probe if probe == "retained" else "idle", each)
+    return list(worst.values())
+
+
+def _score(terms: list[_Kept]) -> float:
+    kept = 1.0
+    for each in terms:
+        kept *= each.share
+    return points(kept) if terms else -1
+
+
+def _higher(predicted: float | None, measured: float) -> tuple[float, Basis]:
+    return (measured, "measured") if predicted is None or measured >= predicted else (predicted, "predicted")
+
+
+def _node(node: NodeRisk, terms: list[_Kept], rails: dict[str, float]) -> NodeRisk:
+    measured = _score(terms)
+    score, basis = _higher(node.predicted, measured)
+    notable = [each for each in terms if 1 - each.share >= NOTABLE_SHARE] or terms[:1]
+    factor = Factor("measured", "measured: " + "; ".join(each.words for each in notable))
+    # Where the model accounts for most of the loss, its words name the cause and come first.
+    explained = node.mode is not None and 2 * (node.predicted or 0) >= measured
+    said = [replace(x, detail=f"predicted: {x.detail}") if x.name == "clear" else x for x in node.factors]
+    said.insert(1 if explained else 0, factor)
+    return replace(
+        node,
+        score=score,
+        basis=basis,
+        measured=measured,
+        factors=tuple(said),
+        rails=tuple(_rail(each, rails.get(each.port)) for each in node.rails),
+        mode=node.mode if explained or 1 - terms[0].share < NOTABLE_SHARE else _mode(terms[0]),
+        limit=node.limit if explained else None,
+    )
+
+
+def _mode(worst: _Kept) -> Mode:
+    return "dma-nic-conflict" if worst.seen.probe == "retained" else "stall-cascade"
+
+
+def _rail(rail: RailRisk, measured: float | None) -> RailRisk:
+    return rail if measured is None else replace(rail, score=_higher(rail.score, measured)[0])
+
+
+def _links(
+    links: dict[PartId, LinkRisk], kept: list[_Kept], model: Expectations | None
+) -> dict[PartId, LinkRisk]:
+    """A probe crosses several links. Its figure goes to the one that the model says limits it."""
+    worst: dict[PartId, _Kept] = {}
+    for each in sorted(kept, key=lambda each: each.share) if model else ():
+        if model and (expected := model.probes.get(each.seen.key)) and expected.limit:
+            worst.setdefault(expected.limit.id, each)
+    links = dict(links)
+    for part in worst.keys() & links.keys():
+        link, each = links[part], worst[part]
+        score, basis = _higher(link.predicted, points(each.share))
+        said = (Factor("measured", f"measured: {each.words}"),) if 1 - each.share >= 2 * NOTABLE_SHARE else ()
+        links[part] = replace(
+            link, score=score, basis=basis, measured=points(each.share), factors=link.factors + said
+        )
+    return links
