@@ -55,7 +55,7 @@ def _number(score: float | None) -> str:
 
 def fix_words(fix: Fix) -> str:
     gbyte_s = f", +{fix.gain_gbyte_s:.1f} GB/s" if fix.gain_gbyte_s > 0 else ""
-    gain = f"gains {fix.gain:.0f} points{gbyte_s}"
+    gain = f"gains {fix.gain:.{1 if fix.gain < 10 else 0}f} points{gbyte_s}"
     return f"{fix.action} [{fix.check}]: {gain}; the node then scores {fix.score_after:.0f}"
 
 

@@ -10,10 +10,14 @@ from railcheck.checks.risk.observed import ALL_RAILS, Observation, Observed
 from railcheck.checks.risk.read import EncodedServer
 from railcheck.checks.risk.scenario import scenario_of
 from railcheck.checks.risk.server import Server
-from railcheck.checks.rules.probes import causes
 from railcheck.inventory.model import Inventory
 
-PROBES = ("probe.bandwidth", "probe.host-copy", "probe.p2p", "probe.coupling")
+CAUSES = (
+    *("pcie.link", "pcie.acs", "pcie.errors", "pcie.ordering", "pcie.bar", "host.iommu", "host.memory"),
+    *("gpu.count", "gpu.gdr", "gpu.affinity", "gpu.nvlink", "gpu.topology", "gpu.throttle"),
+    *("rdma.rate", "rdma.counters", "rdma.cable", "rdma.roce", "fabric.link", "fabric.errors"),
+    *("probe.bandwidth", "probe.host-copy", "probe.p2p", "probe.coupling"),
+)
 TOO_LOW = "The model underrates this hardware: `railcheck calibrate RUN` fits it to what was measured."
 
 
@@ -22,9 +26,7 @@ TOO_LOW = "The model underrates this hardware: `railcheck calibrate RUN` fits it
     severity=WARN,
     fix="Look along the path that `railcheck risk RUN NODE` shows for a fault that no counter shows. If like "
     "nodes measure the same, the model is off instead: fit it with `railcheck calibrate RUN`.",
-    follows=tuple(
-        dict.fromkeys((*causes.GPU, *causes.RAIL, *causes.GPUDIRECT, *causes.NVLINK, "host.memory", *PROBES))
-    ),
+    follows=CAUSES,
 )
 def agreement(
     observed: Observed,

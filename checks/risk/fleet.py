@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from railcheck.checks.model.fact import Fleet, derives, publishes
-from railcheck.checks.model.result import PROBLEMS, Judged, Result
+from railcheck.checks.model.result import PROBLEMS, Judged, Result, Status
 from railcheck.checks.model.risk import Factor, LinkRisk, NodeRisk, Risk
 from railcheck.checks.model.snapshot import Manifest
 from railcheck.checks.risk import stalls
@@ -17,6 +16,7 @@ from railcheck.checks.risk.expected import expectations
 from railcheck.checks.risk.fabric import FabricModel
 from railcheck.checks.risk.measured import with_measured
 from railcheck.checks.risk.observed import Observation, Observed
+from railcheck.checks.risk.peers import among_peers
 from railcheck.checks.risk.read import EncodedServer
 from railcheck.checks.risk.scenario import Scenario, scenario_of
 from railcheck.checks.risk.server import Leaf, Server
@@ -51,28 +51,31 @@ class Modelled:
 def model_run(
     nodes: Fleet[EncodedServer], fabrics: Fleet[Fabric], inventory: Inventory, results: Iterable[Result]
 ) -> Modelled:
-    problems = [each for each in results if each.check in stalls.CHECKS and each.status in PROBLEMS]
+    said = [each for each in results if each.check in stalls.CHECKS]
     by_node: dict[str, list[Result]] = {}
-    for problem in problems:
-        by_node.setdefault(problem.node, []).append(problem)
+    for result in said:
+        by_node.setdefault(result.node, []).append(result)
+    of_fabrics = [each for name in fabrics.seen for each in by_node.get(name, ())]
+    unread = [each for each in of_fabrics if each.status is Status.UNKNOWN]
+    problems = [each for each in said if each.status in PROBLEMS]
     models = [FabricModel(each, problems) for each in fabrics.seen.values()]
     leaves: dict[str, dict[str, Leaf]] = {}
     plugged_into: dict[str, dict[str, str]] = {}
     for host, port, leaf, socket in (each for model in models for each in model.sockets()):
         leaves.setdefault(host, {})[port] = leaf
         plugged_into.setdefault(host, {})[port] = socket
-    decoded = {each: msgspec.msgpack.decode(each, type=Server) for each in set(nodes.seen.values())}
     numbers: dict[object, int] = {}
     run = RunModel(scenario_of(inventory.risk, len(nodes.seen) + len(nodes.unseen)), [], {})
-    for name, encoded in nodes.seen.items():
-        server, its_leaves = decoded[encoded], leaves.get(name, {})
+    for name, server in among_peers(nodes.seen, inventory).items():
+        its, its_leaves = by_node.get(name, []), leaves.get(name, {})
         above = tuple(its_leaves.get(rail.name) for rail in server.rails)
-        held = stalls.stalls_of(server, by_node[name]) if name in by_node else ()
-        run.nodes[name] = numbers.setdefault((encoded, above, held), len(numbers))
+        held = stalls.stalls_of(server, [each for each in its if each.status in PROBLEMS])
+        blind = stalls.unjudged(its + unread)
+        run.nodes[name] = numbers.setdefault((server, above, held, blind), len(numbers))
         if len(numbers) > len(run.servers):
             rails = tuple(replace(x, leaf=leaf) for x, leaf in zip(server.rails, above, strict=True))
-            unseen = (NO_FABRIC,) if any(x.gbps and not x.leaf for x in rails) else ()
-            run.servers.append(replace(server, rails=rails, stalls=held, unseen=server.unseen + unseen))
+            blind += (NO_FABRIC,) if any(x.gbps and not x.leaf for x in rails) else ()
+            run.servers.append(replace(server, rails=rails, stalls=held, unseen=server.unseen + blind))
     return Modelled(run, models, plugged_into)
 
 

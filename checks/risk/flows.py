@@ -80,7 +80,8 @@ class Router:
             if rail.leaf and self.workload.spine_share:
                 uses[("leaf", rail.name), "up"] = self.workload.spine_share
             name = f"{gpu.name if gpu else 'host'} over {rail.name}"
-            flows.append(Flow(name, "rail", demand, uses, gpu, rail, gpu and self.detour(gpu, rail)))
+            detour = self.detour(gpu, rail) if gpu else None
+            flows.append(Flow(name, "rail", demand, uses, gpu, rail, detour))
         return flows
 
     def due_gbyte_s(self, rail: Rail) -> float:
@@ -95,7 +96,8 @@ class Router:
             return [port]
         detour = self.detour(gpu, rail)
         path = self._between(gpu, rail, detour) if way == "up" else self._between(rail, gpu, detour)
-        return [port, *path, *[(dram_id(gpu.socket), "both")] * (2 if detour in STAGED else 0)]
+        dram: Resource = (dram_id(gpu.socket), "both")
+        return [port, *path, *((dram, dram) if detour in STAGED else ())]
 
     def between_gpus(self, gpu: Gpu, other: Gpu) -> list[Resource]:
         if gpu.due_nvlink_gbyte_s:

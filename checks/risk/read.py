@@ -29,6 +29,8 @@ EncodedServer = NewType("EncodedServer", bytes)
 """Small to keep for every node, and quick to compare."""
 
 MAX_DEVICES = 64
+SPLIT_FROM_GBPS = 400
+"""A card this fast fills its slot, so two ports share its rate."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ def _rails_seen(bus: Bus, rails: Rails, want: Profile) -> tuple[Rail, ...]:
         chip = rails.adapter(port).hca_type
         fastest[chip] = max(fastest.get(chip, 0), port.rate_gbps or 0)
     found = [
-        _rail(bus, port, function, want.rdma.rate_gbps or _usual(rails, port, function, fastest))
+        _rail(bus, port, function, want.rdma.rate_gbps or _usual(bus, rails, port, function, fastest))
         for port, function in zip(rails.ports, places, strict=True)
     ]
     lacking = (want.rdma.rails or 0) - len(found) - len(rails.absent)
@@ -155,9 +157,12 @@ def _places(bus: Bus, rails: Rails) -> list[Function] | None:
     return places if len(places) == len(rails.ports) else None
 
 
-def _usual(rails: Rails, port: Port, function: Function, fastest: dict[str, float]) -> float:
+def _usual(bus: Bus, rails: Rails, port: Port, function: Function, fastest: dict[str, float]) -> float:
+    """The rate of its fastest sibling. With none up, that of its model."""
     chip = rails.adapter(port).hca_type
-    return fastest.get(chip) or USUAL_GBPS.get(chip) or specs.nic_gbps(function.name, function.device)
+    card_gbps = USUAL_GBPS.get(chip) or specs.nic_gbps(function.name, function.device)
+    functions = sum(each.card == function.card for each in bus.tree.nics)
+    return fastest.get(chip) or card_gbps / (functions if card_gbps >= SPLIT_FROM_GBPS else 1)
 
 
 def _rail(bus: Bus, port: Port, function: Function, due_gbps: float) -> Rail:

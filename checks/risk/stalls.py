@@ -34,6 +34,14 @@ _OUTAGES = {
     "gpu.nvlink": _Rule("node", "has no working NVLink fabric", "Bring the NVLink fabric up"),
 }
 CHECKS = frozenset(_RULES) | frozenset(_OUTAGES)
+_COUNTERS = ("pcie.errors", "rdma.counters")
+
+
+def unjudged(results: list[Result]) -> tuple[str, ...]:
+    """Says which checks might have raised a node's score, and could not."""
+    judged = {each.check for each in results if each.status is not Status.SKIP}
+    blind = {each.check for each in results if each.status is Status.UNKNOWN} | (set(_COUNTERS) - judged)
+    return (f"errors and stalls were not seen by {', '.join(sorted(blind))}",) if blind else ()
 
 
 def stalls_of(server: Server, problems: Iterable[Result]) -> tuple[Stall, ...]:
@@ -61,11 +69,11 @@ def _parts_named(server: Server, kind: Kind, result: Result) -> list[PartId]:
     if kind == "port":
         return [(kind, x.name) for x in server.rails if name in (x.name, short(x), x.address)]
     if kind == "nvlink":
+        gpus = [x for x in server.gpus if x.due_nvlink_gbyte_s and name in (x.name, x.address)]
         # A link that is down or slow is in the graph already.
-        whole = [
-            x for x in server.gpus if x.nvlink_gbyte_s >= x.due_nvlink_gbyte_s or " counts " in result.message
-        ]
-        return [(kind, x.address) for x in whole if x.due_nvlink_gbyte_s and name in (x.name, x.address)]
-    return [
-        (kind, x.lower) for x in server.wires.values() if name and name[:-1] in (x.lower[:-1], x.upper[:-1])
-    ][:1]
+        counts = " counts " in result.message
+        return [(kind, x.address) for x in gpus if counts or x.nvlink_gbyte_s >= x.due_nvlink_gbyte_s]
+    # Any function of a card stands for its link, as does the port at the link's upper end.
+    card = (name or "").rpartition(".")[0]
+    wires = [x for x in server.wires.values() if name == x.upper or card == x.lower[:-2]]
+    return [("pcie", each.lower) for each in wires[:1]]
