@@ -105,7 +105,7 @@ def _remedies(outcome: Outcome) -> Iterator[Remedy]:
     yield from _memory(server)
     if not server.gpudirect:
         action = "Enable GPUDirect RDMA: load nvidia_peermem, or use the open driver with DMA-BUF"
-        yield Remedy("gpu.gdr", (), action, lambda x: replace(x, gpudirect=True))
+        yield Remedy("gpu.gdr", ("gpudirect",), action, lambda x: replace(x, gpudirect=True))
     if server.iommu_translates:
         yield Remedy("host.iommu", (), "Boot with iommu=pt", lambda x: replace(x, iommu_translates=False))
     for gpu in server.gpus:

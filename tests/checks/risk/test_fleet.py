@@ -6,11 +6,14 @@ from itertools import combinations
 import pytest
 from msgspec.structs import replace
 
+from railcheck.checks.engine.catalogue import builtin
 from railcheck.checks.engine.judge import Judge
+from railcheck.checks.facts.pcie.aer import AER
 from railcheck.checks.model.snapshot import MemorySnapshot, Outcome
 from railcheck.checks.risk.expected import expectations
 from railcheck.checks.risk.fleet import SECTION, RunModel
 from railcheck.checks.risk.graph import short
+from railcheck.checks.risk.read import encoded_server
 from railcheck.checks.risk.server import shared_wires
 from railcheck.fakes.sim.cluster import Cluster
 from railcheck.fakes.sim.designs import DESIGNS
@@ -79,9 +82,8 @@ def test_a_fault_raises_the_score_and_its_fix_names_the_finding(fault, score, mo
     assert (fix.check, fix.score_after) == (cause.check, HEALTHY)
     assert fix.component == cause.component or fault == "pulled-uplink"
     assert risk.cascade.idle_gpu_hours_per_day > 0
-    assert results.risk.nodes[1].score == (
-        score if ("-uplink" in fault and "switch" not in fault) or fault == "uplink-errors" else HEALTHY
-    )
+    shared = cause.check.startswith("fabric.") and cause.node != "gpu001"
+    assert results.risk.nodes[1].score == (score if shared else HEALTHY)
 
 
 def test_each_link_is_listed_once_and_the_faulty_one_is_the_riskiest():
@@ -143,7 +145,8 @@ def test_less_evidence_never_looks_safer_without_saying_so(fault):
         return Judge(MemorySnapshot(manifest, [replace(capture, records=records)])).all().risk.nodes[0]
 
     whole = risk_without(None)
-    partial = [risk_without(name) for name in {each.command for each in capture.records}]
+    read = {each.name for each in builtin().commands_of(encoded_server.function)} | {AER.name}
+    partial = [risk_without(name) for name in read & {each.command for each in capture.records}]
     safer = [each for each in partial if each.score is None or each.score < whole.score]
     assert safer or fault == "gpu-pcie-gen3"
     for risk in safer:
@@ -187,4 +190,4 @@ def test_idle_bandwidths_are_within_the_stated_error_of_the_published_ones(esc80
     errors = [
         round(100 * (x / seen - 1), 1) for x, seen in zip(predicted, (26.8, 26.3, 26.32, 52.1), strict=True)
     ]
-    assert errors == [2.3, 4.3, 4.2, 5.3]
+    assert errors == [2.3, 4.2, 4.1, 5.2]

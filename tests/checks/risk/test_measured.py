@@ -1,4 +1,4 @@
-"""Measured scores, their disagreement with the model, and calibration. No figure here comes from the model."""
+"""Measured scores, their disagreement with the model, and calibration."""
 
 import ast
 import random

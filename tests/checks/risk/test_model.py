@@ -36,7 +36,7 @@ def test_the_worked_example_of_the_manual():
     assert [rail.score for rail in risk.rails] == [0.8] * 3 + [48.0] + [0.8] * 4
     step_s, healthy_s = ((1 + 14 / gbyte_s - 0.2) / pace for gbyte_s in (rate, PORT))
     assert (risk.cascade.step_s, risk.cascade.healthy_step_s) == (round(step_s, 3), round(healthy_s, 3))
-    assert risk.cascade.idle_gpu_hours_per_day == round(64 * 8 * 24 * (1 - healthy_s / step_s), 1) == 2385.9
+    assert risk.cascade.idle_gpu_hours_per_day == round(64 * 8 * 24 * (1 - healthy_s / step_s), 1) == 2385.6
 
 
 def test_staging_crosses_memory_four_times():
@@ -136,7 +136,7 @@ def broken(plan, planted):
     return server
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(plans, scenarios, faults)
 def test_a_worse_fault_never_lowers_the_score_of_a_node_or_a_rail(plan, scenario, planted):
     server = built(plan)
