@@ -86,7 +86,7 @@ def states() -> dict[str, NodeState]:
 
 
 def partition_hosts(partition: str) -> list[str]:
-    listed = call("sinfo", "--all", "--noheader", "--Node", f"--partition={partition}", "--format=%N").split()
+    listed = call("sinfo", "--noheader", "--Node", f"--partition={partition}", "--format=%N").split()
     if not listed:
         raise SlurmError(f"Slurm has no node in a partition named {partition}")
     return list(dict.fromkeys(listed))
