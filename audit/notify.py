@@ -3,6 +3,7 @@
 import http.client
 import json
 import queue
+import re
 import ssl
 import threading
 import urllib.error
@@ -43,7 +44,7 @@ class Webhook:
 
     @classmethod
     def from_file(cls, path: Path) -> "Webhook":
-        if str(path).startswith(("http:", "https:")):
+        if re.search("https?:/", str(path)):
             raise InputError("the webhook file must be a file that holds the URL, not the URL itself")
         lines = map(str.strip, read_text(path, MAX_FILE_BYTES).splitlines())
         return cls.parse("\n".join(line for line in lines if line and not line.startswith("#")), path)

@@ -20,6 +20,7 @@ from railcheck.audit.workflows.site import load_site
 from railcheck.checks.changes.change import Comparison
 from railcheck.checks.model.result import Verdict
 from railcheck.inventory.hosts import fold
+from railcheck.inventory.settings.nightly import NightlySettings
 from railcheck.reports.changes import change_lines, news_lines, when
 
 NOTHING_JUDGED = Verdict.INCOMPLETE.exit_status
@@ -34,6 +35,8 @@ class NightlyRun:
             self.site = partition_site(inventory, options.partition, hosts, exclude)
         else:
             self.site = load_site(inventory, hosts, exclude)
+        # A recording carries its site's inventory, whose metrics file and webhook are not ours to use.
+        self._settings = NightlySettings() if self.site.inventory.fake else self.site.inventory.nightly
 
     def run(self, request: AuditRequest, as_json: bool, verbose: bool) -> int:
         busy = busy_nodes() & set(request.nodes) if self._options.skip_busy else set()
@@ -56,7 +59,7 @@ class NightlyRun:
         return night.run.results.verdict.exit_status
 
     def _plan(self, request: AuditRequest, notes: list[str]) -> Plan:
-        options, settings = self._options, self.site.inventory.nightly
+        options, settings = self._options, self._settings
         name = fleet_name(options.fleet or settings.name, self._inventory)
         words = [
             f"--partition {options.partition}" if options.partition else None,
@@ -86,7 +89,7 @@ class NightlyRun:
         )
 
     def _webhook(self) -> Webhook | None:
-        options, settings = self._options, self.site.inventory.nightly
+        options, settings = self._options, self._settings
         if options.webhook_file:
             return Webhook.from_file(options.webhook_file)
         if options.webhook:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 HISTORY_FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"rail", "big")
 BUSY_TIMEOUT_S = 30
+COMPRESSION_LEVEL = 2
 MAX_BLOB_BYTES = 256 * 2**20
 
 # A run's large values come last in its row, so that listing runs reads none of them.
@@ -94,7 +95,7 @@ def _create_tables(database: sqlite3.Connection) -> None:
 
 
 def pack(value: object) -> bytes:
-    return zlib.compress(msgspec.json.encode(value, order="deterministic"))
+    return zlib.compress(msgspec.json.encode(value, order="deterministic"), COMPRESSION_LEVEL)
 
 
 def unpack(blob: bytes, model: type[T]) -> T:

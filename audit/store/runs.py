@@ -15,6 +15,8 @@ from railcheck.inventory.errors import InputError
 
 RESULTS_FILE = "results.json"
 REPORT_FILES = ("report.html", "report.md")
+HISTORY_LABEL = "history"
+"""In a manifest: the name of the fleet that the run belongs to."""
 
 
 def runs_folder() -> Path:

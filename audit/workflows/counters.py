@@ -5,15 +5,13 @@ from pathlib import Path
 
 import msgspec
 
-from railcheck.audit.store.runs import runs_folder
+from railcheck.audit.store.runs import HISTORY_LABEL, runs_folder
 from railcheck.audit.store.snapshots import SnapshotFolder
 from railcheck.checks.engine.catalogue import Catalogue
 from railcheck.checks.model.snapshot import PREVIOUS_RUN, Capture, Outcome, Record, Snapshot
 from railcheck.inventory.errors import InputError
 
 RUNS_SEARCHED = 50
-HISTORY_LABEL = "history"
-"""In a manifest: the name of the fleet that the run belongs to."""
 
 
 class EarlierCounters:

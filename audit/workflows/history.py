@@ -9,9 +9,8 @@ from pathlib import Path
 import msgspec
 
 from railcheck.audit.store.history import FleetHistory, History, open_history
-from railcheck.audit.store.runs import RESULTS_FILE, load_results
+from railcheck.audit.store.runs import HISTORY_LABEL, RESULTS_FILE, load_results
 from railcheck.audit.store.snapshots import SnapshotFolder
-from railcheck.audit.workflows.counters import HISTORY_LABEL
 from railcheck.audit.workflows.shards import SHARD_LABEL
 from railcheck.checks.changes.change import Comparison, RunLabel
 from railcheck.checks.changes.ledger import Ledger

@@ -13,9 +13,10 @@ from railcheck.audit.slurm import SlurmError
 from railcheck.audit.store.files import state_folder, write_atomically
 from railcheck.audit.store.history_file import HistoryError
 from railcheck.audit.store.locks import locked
+from railcheck.audit.store.runs import HISTORY_LABEL
 from railcheck.audit.workflows.audit import Audit, AuditRequest, start_audit
 from railcheck.audit.workflows.conclude import Run, judge_all, write_run
-from railcheck.audit.workflows.counters import HISTORY_LABEL, EarlierCounters
+from railcheck.audit.workflows.counters import EarlierCounters
 from railcheck.audit.workflows.history import SELECTION_LABEL, selection_of
 from railcheck.audit.workflows.nightly_series import Series
 from railcheck.audit.workflows.nightly_slurm import Drainer

@@ -13,9 +13,8 @@ import msgspec
 from railcheck.audit import notify
 from railcheck.audit.store.history import open_history
 from railcheck.audit.store.history_file import HistoryError
-from railcheck.audit.store.runs import runs_folder
+from railcheck.audit.store.runs import HISTORY_LABEL, runs_folder
 from railcheck.audit.store.snapshots import SnapshotFolder
-from railcheck.audit.workflows.counters import HISTORY_LABEL
 from railcheck.checks.changes.change import Change, Comparison, OpenFinding, RunLabel
 from railcheck.checks.changes.findings import JITTER
 from railcheck.checks.changes.ledger import Ledger

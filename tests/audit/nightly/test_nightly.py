@@ -167,3 +167,22 @@ def test_it_runs_with_no_environment_and_no_terminal(tmp_path):
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
     (results,) = tmp_path.glob("railcheck/runs/*/results.json")
     assert json.loads(results.read_text())["details"]["changes"]["after"]["id"] == 1
+
+
+@pytest.mark.parametrize(
+    "line", ["webhook: [{}]", "webhok: {}", "webhook_file: {}", "webhook: {} x", 'webhook: "{}', "webhook {}"]
+)
+def test_a_slip_in_the_inventory_does_not_show_the_url(railcheck, webhook, tmp_path, line):
+    text = f"version: 1\nssh: {{transport: local}}\nnightly:\n  {line.format(webhook.url)}\n"
+    (tmp_path / "inventory.yaml").write_text(text)
+    outcome = railcheck("audit", "-i", tmp_path / "inventory.yaml", "-w", "here")
+    assert outcome.status == 2
+    assert SECRET[:4] not in outcome.stderr
+
+
+def test_a_recording_does_not_use_its_sites_metrics_file_or_webhook(nights_of, webhook, tmp_path):
+    nights = nights_of(tmp_path, Cluster(1), metrics_file="railcheck.prom", webhook=webhook.url)
+    nights.inventory.write_text(json.dumps(json.loads(nights.inventory.read_text()) | {"fake": "simulated"}))
+    break_first(nights)
+    assert (nights.news(), webhook.texts) == (NEW, [])
+    assert not (tmp_path / "railcheck.prom").exists()
