@@ -1,5 +1,6 @@
 """Suggestions for a misspelt name."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -8,7 +9,8 @@ MAX_QUOTED_CHARS = 60
 
 
 def quoted(value: object) -> str:
-    text = str(value)
+    # The path of a webhook's URL is its secret.
+    text = re.sub(r"(https?://[^/\s]{0,253}/)\S+", r"\1...", str(value))
     return repr(text if len(text) <= MAX_QUOTED_CHARS else text[:MAX_QUOTED_CHARS] + "...")
 
 
