@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -75,6 +76,7 @@ class NightlyOptions:
     def prepare(
         self, profile: str, inventory: Path | None, hosts: str | None, exclude: str | None
     ) -> "NightlyRun":
+        started = time.monotonic()
         from railcheck.audit.cli.nightly_run import NightlyRun
 
         source = click.get_current_context().get_parameter_source
@@ -85,7 +87,7 @@ class NightlyOptions:
             raise click.UsageError("--quiet, --drain and webhooks need the history; drop --no-history")
         if self.drain_limit is not None and not self.drain:
             raise click.UsageError("--drain-limit needs --drain")
-        return NightlyRun(self, inventory, hosts, exclude)
+        return NightlyRun(self, inventory, hosts, exclude, started)
 
 
 def nightly_options(function: Callable[..., T]) -> Callable[..., T]:

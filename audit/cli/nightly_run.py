@@ -28,9 +28,14 @@ NOTHING_JUDGED = Verdict.INCOMPLETE.exit_status
 
 class NightlyRun:
     def __init__(
-        self, options: NightlyOptions, inventory: Path | None, hosts: str | None, exclude: str | None
+        self,
+        options: NightlyOptions,
+        inventory: Path | None,
+        hosts: str | None,
+        exclude: str | None,
+        started: float,
     ) -> None:
-        self._options, self._inventory, self._hosts = options, inventory, hosts
+        self._options, self._inventory, self._hosts, self._started = options, inventory, hosts, started
         if options.partition:
             self.site = partition_site(inventory, options.partition, hosts, exclude)
         else:
@@ -86,6 +91,7 @@ class NightlyRun:
             or (Path(settings.metrics_file) if settings.metrics_file and usual else None),
             drainer=Drainer(limit, settings.drain_max_share) if options.drain else None,
             notes=notes,
+            started=self._started,
         )
 
     def _webhook(self) -> Webhook | None:

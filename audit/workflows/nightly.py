@@ -29,6 +29,7 @@ from railcheck.reports import prometheus
 
 # Of a deadline, this much is kept from the collection for judging, writing and telling.
 RESERVE_S, RESERVE_PER_NODE_S, MAX_RESERVE_SHARE = 20.0, 0.05, 0.25
+MIN_READING_SHARE = 0.5
 MIN_JUDGING_S = 10.0
 
 
@@ -42,6 +43,8 @@ class Plan:
     metrics: Path | None
     drainer: Drainer | None
     notes: list[str]
+    started: float
+    """When the command began, by `time.monotonic`. The deadline counts from then."""
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Night:
 def nightly(request: AuditRequest, plan: Plan, progress: Progress) -> Iterator[Night]:
     """Raises `LockedError` while the same audit is running. The lock is held until the caller is done."""
     labels = request.labels | {HISTORY_LABEL: plan.series.name, SELECTION_LABEL: plan.selection}
-    request, deadline = _within_deadline(replace(request, labels=labels))
+    request, deadline = _within_deadline(replace(request, labels=labels), plan.started)
     selection = selection_of(labels, request.only, request.profile)
     identity = hashlib.sha256(repr((plan.series.name, selection)).encode()).hexdigest()[:16]
     with contextlib.ExitStack() as locks:
@@ -78,13 +81,14 @@ def nightly(request: AuditRequest, plan: Plan, progress: Progress) -> Iterator[N
         yield night
 
 
-def _within_deadline(request: AuditRequest) -> tuple[AuditRequest, float]:
+def _within_deadline(request: AuditRequest, started: float) -> tuple[AuditRequest, float]:
     allowed_s = request.connection.over(request.site.inventory.ssh).deadline_s
     if allowed_s is None:
         return request, math.inf
     reserve_s = min(RESERVE_S + RESERVE_PER_NODE_S * len(request.nodes), MAX_RESERVE_SHARE * allowed_s)
-    connection = replace(request.connection, deadline_s=allowed_s - reserve_s)
-    return replace(request, connection=connection), time.monotonic() + allowed_s
+    deadline = started + allowed_s
+    reading_s = max(deadline - reserve_s - time.monotonic(), MIN_READING_SHARE * allowed_s)
+    return replace(request, connection=replace(request.connection, deadline_s=reading_s)), deadline
 
 
 class _ReadUntil:
