@@ -4,6 +4,7 @@ python -m benchmarks.probes [--nodes 256] [--seeds 100] [--first 0]
 """
 
 import argparse
+import gc
 import random
 import sys
 import time
@@ -14,7 +15,7 @@ from railcheck.audit.probes.targets import Paths, target_of
 from railcheck.audit.workflows.probing import every_stage
 from railcheck.audit.workflows.progress import silent
 from railcheck.checks.engine.judge import Judge
-from railcheck.checks.facts.probes.plan import Plan, probing
+from railcheck.checks.facts.probes.plan import PROBES, Plan, probing
 from railcheck.checks.facts.probes.readings import Readings
 from railcheck.checks.model.fact import ProbeCaptures
 from railcheck.checks.model.result import FLEET, Status
@@ -53,7 +54,7 @@ class Fleet:
         findings = [
             (check.id, each)
             for check in self.judge.checks
-            if check.id.startswith("probe.")
+            if check.id.removeprefix("probe.") in PROBES
             for each in check.stages[0](readings, inventory)
             if each.status not in (Status.PASS, Status.SKIP)
         ]
@@ -77,6 +78,7 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     options = parser.parse_args()
     fleet, most, exact = Fleet(options.nodes), Counter(), 0
+    gc.disable()
     for seed in range(options.first, options.first + options.seeds):
         began = time.process_time()
         planted, findings, rounds = fleet.run(seed)

@@ -87,7 +87,7 @@ class Jobs:
         clients, servers = [], []
         for index in trial.rails:
             near, far = (target.rails[index] for target in self._targets)
-            # Both ends must agree on the size. Soft-RoCE takes minutes to drain a queue of large messages.
+            # Both ends must agree on the size. Soft-RoCE fails when it loses a packet within a message.
             large = bool(near.rate_gbps and far.rate_gbps)
             client = [*self._perftest_words(trial, index, near, large), address]
             argv = benchmark(self._settings, client, timeout_s, numa=near.numa)
@@ -110,7 +110,7 @@ class Jobs:
                 "-n",
                 "10000" if large else "200",
             ]
-        words += ["-s", str(MIB), "-q", "2"] if large else ["-s", "65536", "-t", "8"]
+        words += ["-s", str(MIB), "-q", "2"] if large else ["-s", "1024", "-t", "4"]
         words += ["-D", str(self._settings.bandwidth_s), "--report_gbits"]
         if trial.kind == "gpu-bandwidth":
             words += [f"--use_cuda={rail.gpu}", DMABUF]

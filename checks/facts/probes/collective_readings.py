@@ -1,6 +1,7 @@
 """Readings from collectives: nccl-tests, and the staged all-reduce under load."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from railcheck.checks.facts.probes.nccl_tests import (
     ALL_REDUCE,
@@ -30,6 +31,7 @@ NETWORK_SETTINGS = ("NCCL_IB_DISABLE", "NCCL_IB_HCA", "NCCL_NET")
 RETAINED = "retained under load"
 
 
+@lru_cache(maxsize=8192)
 def node_end(target: Target) -> End:
     rails = (name for rail in range(len(target.rails)) for name in target.rail_names(rail))
     return End(target.name, None, (*target.all_gpu_names, *rails))

@@ -110,7 +110,7 @@ class _Reader:
 
     def _take_within(self, benchmark: Benchmark, line: str) -> None:
         words = line.split()
-        if _FAILURE.search(line):
+        if ("Test " in line or "fault" in line) and _FAILURE.search(line):
             benchmark.errors += [line.strip()][: MAX_ERRORS - len(benchmark.errors)]
         elif rank := _RANK.search(line):
             benchmark.ranks.append(Rank(int(rank[1]), rank[2], int(rank[3]), rank[4], rank[5].strip()))

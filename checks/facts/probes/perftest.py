@@ -91,7 +91,8 @@ def parse_perftest(text: str) -> list[Test]:
     for line in text.split("\n"):
         test, line = tests[-1], line[:500]
         from_gpu, title = line.startswith(_FROM_GPU), _TITLE.search(line) if "Test" in line else None
-        if (from_gpu or title) and (test.rows or test.error):
+        # Into a pipe, its errors come out before the rest of its text.
+        if (from_gpu or title) and (test.rows or (test.error and test.device)):
             tests.append(test := Test())
             header = ""
         if from_gpu:

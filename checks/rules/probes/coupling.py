@@ -114,7 +114,7 @@ def _settled(results: list[Graded]) -> Finding:
     "probe.coupling",
     severity=FAIL,
     follows=(*causes.GPUDIRECT, *causes.ANY_DEVICE, "host.memory", "stack.env"),
-    fix="The rail and the GPU copies share a path that they do not share on its peers. Compare its PCIe tree, "
+    fix="The rail and the GPU copies share a path that they do not on its peers. Compare its PCIe tree, "
     "ACS, IOMMU and memory channels with a good node's: `railcheck triage NODE --against GOOD`.",
 )
 def coupling(

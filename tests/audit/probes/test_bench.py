@@ -1,0 +1,176 @@
+"""The scripts for real on this machine, with real MPI and Slurm and stand-ins for the GPU tools."""
+
+import json
+import secrets
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from railcheck.audit import slurm
+from railcheck.audit.probes.bench import LiveBench
+from railcheck.audit.probes.launch import Collective, Launcher, Load
+from railcheck.audit.probes.steps import Program, Script, Step
+from railcheck.audit.transport.choose import open_transport
+from railcheck.audit.transport.overrides import Connection
+from railcheck.checks.facts.probes.burn_in import parse_matmul
+from railcheck.checks.facts.probes.plan import Rail, Target, Trial
+from railcheck.checks.facts.probes.staged import parse_staged, steady_rate
+from railcheck.checks.model.snapshot import Outcome
+from railcheck.fakes.sim.cluster import Cluster
+from railcheck.fakes.sim.simulator import snapshot_of
+from railcheck.inventory.model import Inventory
+from tests.lab import require_module, require_tool
+from tests.lab.slurm import lab_slurm
+from tests.lab.sshd import assert_nothing_left, fake_fleet
+
+LOCAL = Connection(transport="local")
+RAILS = (Rail("mlx5_0", rate_gbps=400, gpu=0, numa=0), Rail("mlx5_1", rate_gbps=400, gpu=1, gid_index=3))
+TARGETS = [Target(name, gpus=("a", "b"), rails=RAILS) for name in ("n1", "n2")]
+
+CUDA = """
+#include <unistd.h>
+#define OK(name) int name() { return 0; }
+OK(cuInit) OK(cuDeviceGet) OK(cuDeviceGetPCIBusId) OK(cuDevicePrimaryCtxRetain) OK(cuCtxSetCurrent)
+OK(cuMemHostAlloc) OK(cuMemAlloc_v2)
+int cuDeviceGetCount(int *count) { *count = 2; return 0; }
+int cuMemcpyHtoD_v2() { return usleep(5000); }
+int cuMemcpyDtoH_v2() { return usleep(5000); }
+"""
+ENDLESS_ALL_REDUCE = """
+[ "$OMPI_COMM_WORLD_RANK" = 0 ] || exec sleep 600
+echo "# $OMPI_COMM_WORLD_SIZE $NCCL_TESTS_SPLIT_MASK $*"
+while sleep 0.02; do echo '268435456 67108864 float sum -1 5500.0 48.8 48.8 0 5500.0 48.8 48.8 0'; done
+"""
+
+
+@pytest.fixture
+def tools(tmp_path):
+    def install(name, script):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+
+    return install
+
+
+@pytest.fixture
+def inventory(tmp_path):
+    for name in ("n1", "n2"):
+        (tmp_path / name).mkdir()
+    usual = {"slurm": "never", "lock_path": f"{tmp_path}/{{node}}", "path": [str(tmp_path)]}
+    return lambda **probes: Inventory.model_validate({"probes": usual | probes})
+
+
+@contextmanager
+def bench_of(inventory, force=False):
+    with open_transport(inventory, LOCAL) as transport, ExitStack() as stack:
+        yield LiveBench(transport, inventory, LOCAL, stack, print, force)
+
+
+@pytest.fixture
+def cuda(tmp_path):
+    argv = [require_tool("cc"), "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(argv, input=CUDA, text=True, check=True)
+    return {"LD_LIBRARY_PATH": str(tmp_path), "RAILCHECK_TEST": f"mark-{secrets.token_hex(6)}"}
+
+
+def test_steps_keep_their_outcomes_apart(inventory):
+    site, steps = (
+        inventory(),
+        [
+            Step("said", ["sh", "-c", "printf 'one\\n1|two'; exit 3"], 60, 0),
+            Step("absent", ["no-such-tool"], 60, 0),
+            Step("stuck", ["timeout", "0.1", "sleep", "60"], 60, 0),
+        ],
+    )
+    with open_transport(site, LOCAL) as transport:
+        said, absent, stuck = Script(site.probes, steps, together=True).run(transport, site.node("n1"))
+    assert (said.stdout, said.exit) == ("one\n1|two", 3)
+    assert (absent.outcome, stuck.outcome) == (Outcome.NO_TOOL, Outcome.TIMEOUT)
+
+
+def test_a_node_is_locked_by_one_run_at_a_time(inventory):
+    with bench_of(inventory(), force=True) as first, bench_of(inventory(), force=True) as second:
+        assert first.admit(["n1"]) == {}
+        assert second.admit(["n1", "n2"]) == {"n1": "another railcheck run is using it"}
+
+
+def test_a_node_with_gpu_processes_is_refused_unless_forced(inventory, tools, tmp_path, monkeypatch):
+    tools("nvidia-smi", "echo 4242")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    with bench_of(inventory()) as bench:
+        assert "--force loads it anyway" in bench.admit(["n1"])["n1"]
+    with bench_of(inventory(), force=True) as bench:
+        assert bench.admit(["n2"]) == {}
+
+
+def test_another_tool_stands_in_for_a_missing_one_inside_the_prefix(inventory, tools):
+    tools("p2pBandwidthLatencyTest", 'echo "$INSIDE $MINE $CUDA_DEVICE_ORDER"')
+    with bench_of(inventory(prefix="env INSIDE=yes", env={"MINE": "a b;$c"})) as bench:
+        (record,) = bench.run(Trial("p2p", ("n1",)), TARGETS[:1])
+    assert (record.command, record.stdout) == ("p2p-test", "yes a b;$c PCI_BUS_ID\n")
+
+
+def test_the_staged_protocol_under_mpirun_with_copies_through_the_driver(inventory, tools, cuda):
+    require_tool("mpirun")
+    tools("all_reduce_perf", ENDLESS_ALL_REDUCE)
+    staging, here = {"levels_pct": [50], "repeats": 2, "phase_s": 1}, {"n1": "localhost", "n2": "localhost"}
+    with bench_of(
+        inventory(env=cuda, addresses=here, coupling=staging, tools={"python": sys.executable})
+    ) as bench:
+        (record,) = bench.run(Trial("coupling", ("n1", "n2")), TARGETS)
+    assert "# 4 0x1 -b 268435456 -e 268435456 -f 1 -g 1 -w 5 -n 10 -c 1 -i 0 -a 3" in record.stdout
+    (curve,) = parse_staged(record.stdout).curves
+    assert [(x.load, x.retained.pct) for x in curve.points] == [("to-device", 100), ("to-host", 100)]
+    assert all(x.load_gbyte_s > 0 and x.load_kept_pct < 110 for x in curve.points)
+    assert_nothing_left(cuda["RAILCHECK_TEST"])
+
+
+def test_a_benchmark_beside_a_steady_load(inventory, tools, cuda):
+    tools("all_reduce_perf", 'echo "$NCCL_ALGO"')
+    site = inventory(env=cuda, tools={"python": sys.executable})
+    collective = Collective("all_reduce_perf", 2, env={"NCCL_ALGO": "Tree"})
+    with open_transport(site, LOCAL) as transport:
+        record, loads = Launcher(site.probes).run_beside(transport, [site.node("n1")], collective, Load())
+    assert record.stdout == "Tree\n" and steady_rate(loads["n1"]) > 0
+    assert_nothing_left(cuda["RAILCHECK_TEST"])
+
+
+def test_slurm_holds_nodes_for_srun_and_no_other_reason_is_touched(inventory, tools, monkeypatch):
+    tools("all_reduce_perf", 'echo "$SLURMD_NODENAME $SLURM_JOB_RESERVATION" | cut -c 1-12')
+    site = inventory(slurm="auto", launcher="srun", tools={"srun": "srun --partition=all"})
+    trial = Trial("allreduce", ("n1", "n2"))
+    with lab_slurm(monkeypatch, ["n1", "n2"]) as lab:
+        with bench_of(site, force=True) as bench:
+            assert bench.admit(["n1", "n2"]) == {}
+            bench.begin_round([trial], {each.name: each for each in TARGETS})
+            assert lab.command("srun", "--immediate=1", "echo", "in") == ""
+            lines = bench.run(trial, TARGETS)[0].stdout.splitlines()
+            assert sorted(lines) == ["n1 railcheck"] * 2 + ["n2 railcheck"] * 2
+        assert slurm.partition_hosts("first") == ["n1"]
+        lab.command("scontrol", "update", "nodename=n2", "state=drain", "reason=bad fan")
+        with slurm.drained(["n1", "n2", "n3"], "fixing") as taken:
+            assert (taken, slurm.states()["n1"].reason) == (["n1"], "railcheck: fixing")
+        assert [(x.out_of_service, x.reason) for x in slurm.states().values()] == [
+            (False, ""),
+            (True, "bad fan"),
+        ]
+
+
+def test_a_dry_run_prints_commands_and_time(railcheck, tmp_path):
+    with fake_fleet(snapshot_of(Cluster(2, "hgx-h100-roce")), tmp_path) as fleet:
+        options = ("--probe", "--partner", "gpu002", "--dry-run", "-i", fleet.inventory_file)
+        outcome = railcheck("triage", "gpu001", *options)
+    assert outcome.status == 0
+    assert "$(rc_near 1 numactl) ib_write_bw -d mlx5_7 -i 1 -p 18607 -F -x 3 " in outcome.stdout
+    assert "--use_cuda=7" in outcome.stdout and "<staged.py>" in outcome.stdout
+    assert outcome.stdout.splitlines()[-1].startswith("# 13 rounds, about ")
+
+
+@pytest.mark.full
+def test_the_matrix_multiplication_runs_under_real_pytorch():
+    require_module("torch")
+    order = json.dumps({"devices": ["cpu", "cpu"], "side": 128, "seconds": 1})
+    printed = subprocess.check_output([sys.executable, "-c", Program.named("matmul"), order], text=True)
+    assert [(x.gpu, x.wrong) for x in parse_matmul(printed)] == [(0, 0), (1, 0)]

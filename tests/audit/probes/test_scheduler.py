@@ -1,0 +1,189 @@
+"""The scheduler and the checks together, on the simulator."""
+
+from itertools import combinations
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.probes import Fleet, is_exact
+from railcheck.audit.probes import pairing
+from railcheck.audit.workflows import probing
+from railcheck.audit.workflows.probing_runs import after_load
+from railcheck.checks.engine.judge import Judge
+from railcheck.checks.facts.probes.plan import PROBES
+from railcheck.checks.model.charts import ProbeCharts
+from railcheck.checks.model.snapshot import Capture, Outcome, Record, Scope
+from railcheck.fakes.sim.cluster import Cluster
+from railcheck.fakes.sim.probes.bench import SimulatedBench
+from railcheck.fakes.sim.probes.faults import PROBE_FAULTS
+from railcheck.fakes.sim.simulator import plant, plant_apart, snapshot_of
+from tests.judging import judge_cluster, said, unsettled
+from tests.probing import probed, simulated_session
+
+
+class Meddling(SimulatedBench):
+    """Passes each record through `change(trial, record)`, which may return another."""
+
+    def __init__(self, cluster, change):
+        super().__init__(cluster)
+        self.change = change
+
+    def run(self, trial, targets):
+        return [self.change(trial, each) or each for each in super().run(trial, targets)]
+
+
+def slowed(record):
+    return msgspec.structs.replace(record, stdout=record.stdout.replace(" 3", " 1"))
+
+
+def roots(results):
+    return {(x.check, x.node, x.component) for x in unsettled(results) if x.caused_by is None}
+
+
+@given(st.integers(2, 40))
+def test_rounds_are_disjoint_and_full_mode_meets_every_pair_once(count):
+    names = [f"n{number}" for number in range(count)]
+    full, quick = list(pairing.round_robin(names)), list(pairing.quick_rounds(names))
+    assert len(full) == count - 1 + count % 2
+    assert sorted(sorted(x) for pairs in full for x in pairs) == sorted(map(sorted, combinations(names, 2)))
+    assert len(quick) <= 3 and {name for pairs in quick for pair in pairs for name in pair} == set(names)
+    for pairs in (*full, *quick, *pairing.loaded_in_turn(names)):
+        assert len({name for pair in pairs for name in pair}) == 2 * len(pairs)
+
+
+@pytest.mark.parametrize(
+    "design", ["hgx-h100-roce", "hgx-a100", "hgx-b200", "pcie-l40s", "gh200", "cpu-rdma"]
+)
+def test_a_healthy_cluster_passes(design):
+    results = probed(Cluster(3, design))
+    assert (unsettled(results), results.notes) == ([], [])
+    assert len(said(results, "probe.coupling", "pass")) == 3
+
+
+def test_a_nightly_audit_skips_each_probe_once():
+    results = judge_cluster(Cluster(2))
+    for name in PROBES:
+        assert [(x.status, x.message) for x in said(results, f"probe.{name}")] == [("skip", "not asked for")]
+
+
+def test_each_hidden_fault_is_blamed_where_it_is():
+    cluster = Cluster(25, seed=2)
+    planted = plant_apart(cluster, PROBE_FAULTS)
+    results = probed(cluster)
+    assert {x for x in roots(results) if x[0].startswith("probe.")} == {
+        (x.check, x.node, x.component) for x in planted
+    }
+    assert all(x.evidence and x.fix for x in unsettled(results) if x.check.startswith("probe."))
+    charts = results.section("probes", ProbeCharts)
+    assert (
+        charts.matrices
+        and charts.curves
+        and {x.check for x in charts.criteria} == {f"probe.{x}" for x in PROBES}
+    )
+
+
+def test_probes_fold_under_the_passive_finding_that_explains_them():
+    cluster = Cluster(24, seed=1)
+    names = ["gpu-pcie-x8", "acs-redirect", "login-memlock", "rail-down", "nccl-ib-disabled", "no-gpudirect"]
+    planted = plant_apart(cluster, [*names, "gpu-off-the-bus", "nvlink-all-down"])
+    results = probed(cluster)
+    assert [x for x in roots(results) if x[0].startswith("probe.")] == []
+    assert {x.node for x in unsettled(results) if x.check.startswith("probe.")} == {x.node for x in planted}
+
+
+def test_five_culprits_are_found_in_four_rounds():
+    fleet = Fleet(24)
+    for seed in range(2):
+        planted, findings, rounds = fleet.run(seed)
+        assert is_exact(planted, findings) and max(rounds.values()) <= 4
+
+
+def test_a_slow_path_is_repeated_and_blames_no_node():
+    cluster, pair = Cluster(6), ("gpu001", "gpu002")
+    bench = Meddling(cluster, lambda trial, x: trial.nodes == pair and x.argument == "client 2" and slowed(x))
+    (result,) = unsettled(probed(cluster, bench, probes=("bandwidth",)))
+    assert (result.status, result.node, result.drain) == ("fail", "(fleet)", False)
+    assert result.component == "gpu001 mlx5_2/1 - gpu002 mlx5_2/1" and "again when repeated" in result.message
+
+
+def test_a_slow_group_is_bisected_down_to_its_node():
+    cluster = Cluster(12)
+    bench = Meddling(cluster, lambda trial, x: trial.level == 12 and "gpu005" in trial.nodes and slowed(x))
+    assert roots(probed(cluster, bench, probes=("allreduce",))) == {("probe.allreduce", "gpu005", None)}
+
+
+def test_a_missing_tool_is_unknown_on_its_node_alone():
+    def lacking(trial, record):
+        whose = trial.nodes[record.argument.startswith("server")]
+        outcome = Outcome.NO_TOOL if whose == "gpu002" else Outcome.FINISHED
+        return "gpu002" in trial.nodes and Record(
+            record.command, "", "", 127, outcome, argument=record.argument
+        )
+
+    cluster = Cluster(5)
+    found = unsettled(probed(cluster, Meddling(cluster, lacking), probes=("latency",)))
+    assert {(x.status, x.node) for x in found} == {("unknown", "gpu002")}
+    assert "Install the perftest package" in found[0].message
+
+
+def test_two_nodes_alone_blame_neither_and_a_trusted_partner_settles_it():
+    cluster = Cluster(2)
+    plant(cluster.machines[0], "rail-weak")
+    found = said(probed(cluster, probes=("bandwidth",)), "probe.bandwidth", "fail")
+    assert [(x.node, x.drain) for x in found] == [("gpu001", False), ("gpu002", False)]
+    snapshot = snapshot_of(cluster)
+    snapshot.manifest.nodes.remove("gpu002")
+    probing.every_stage(
+        simulated_session(cluster, None, snapshot, probes=("bandwidth",), partner="gpu002")[0]
+    )
+    assert [(x.node, x.drain) for x in said(Judge(snapshot).all(), "probe.bandwidth")] == [("gpu001", True)]
+
+
+def test_an_unfinished_run_is_incomplete_and_resumes_where_it_stopped():
+    cluster = Cluster(3)
+    session, snapshot = simulated_session(cluster)
+    session.leave_out("gpu003", "it is running job 7")
+    probing.single_node(session, session.plan.nodes)
+    results = Judge(snapshot).all()
+    assert results.verdict == "incomplete" and not said(results, "probe.latency", "pass")
+    assert [x.message for x in said(results, "probe.p2p", "unknown")] == [
+        "it was not probed: it is running job 7"
+    ]
+    resumed, _ = simulated_session(cluster, None, snapshot)
+    probing.every_stage(resumed)
+    assert [x.nodes for trials in resumed.bench.rounds for x in trials if x.kind == "p2p"] == [("gpu003",)]
+    assert Judge(snapshot).all().verdict == "pass"
+
+
+def test_counters_from_before_the_load_stay_beside_those_from_after():
+    def read(when):
+        return Capture(
+            Scope.NODE, "n", [Record("ecc", when), Record("ecc", when, sample=1), Record("log", when)]
+        )
+
+    records = after_load(read("before"), read("after"), {"ecc"}).records
+    kept = [f"{x.command} {x.sample} {x.stdout}" for x in records]
+    assert kept == ["ecc 0 before", "ecc 1 after", "ecc 2 after", "log 0 after"]
+
+
+def test_analyze_gives_the_blame_that_the_run_gave(railcheck, tmp_path):
+    options = ("--nodes", 5, "--profile", "acceptance", "--fault", "rail-weak-under-load", "--json")
+    demo = railcheck("demo", *options, "--out", tmp_path / "run").json
+    assert [x["found"] for x in demo["details"]["planted"]] == [True]
+    assert railcheck("analyze", tmp_path / "run", "--json").json["results"] == demo["results"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "audit -w n1 --transport local --force",
+        "audit -w n1 --transport local --profile acceptance --probes latncy",
+        "triage n1 --transport local --partner n2",
+        "triage n1 --transport local --probe --partner n1",
+        "demo --fault rail-weak",
+    ],
+)
+def test_nothing_is_loaded_on_a_mistaken_command_line(railcheck, words):
+    assert railcheck(*words.split()).status == 2

@@ -1,0 +1,61 @@
+import json
+import random
+
+import pytest
+
+from railcheck.checks.facts.probes.staged import interval, parse_staged
+from railcheck.checks.model.fact import Unseen
+
+
+def log(loaded_us=(125, 126, 124), **changed):
+    def phase(stage, us, **more):
+        return {"stage": stage, "seconds": 1, "us": {"all": [us]}, **more}
+
+    load = {"level": 100, "bytes": 8 * 10**9, "unbroken": True}
+    lines = [{"staged": 1, "message_bytes": 10**6}]
+    lines += [
+        {"stage": "alone", "seconds": 1, **load, "load": x, "bytes": 10**10} for x in ("memory", "control")
+    ]
+    lines.append(phase("before", 100))
+    for repeat, us in enumerate(loaded_us):
+        lines.append(phase("idle", 100, repeat=repeat))
+        lines.append(phase("both", 110, repeat=repeat, load="control", **load))
+        lines.append(
+            phase("both", us, repeat=repeat, load="memory", **load) | (changed if repeat == 1 else {})
+        )
+    return "\n".join(map(json.dumps, [*lines, phase("after", 104), {"stage": "end"}]))
+
+
+def test_every_figure_of_a_curve():
+    (curve,) = parse_staged(log()).curves
+    point = curve.worst
+    assert (curve.idle_gbyte_s, curve.recovery_pct) == (10, 96.2)
+    assert (point.load_gbyte_s, point.load_kept_pct, point.tail_inflation) == (8, 80, 1.26)
+    assert (str(point.retained), str(point.beyond_control)) == ("80% (78-82)", "88% (86-90)")
+    assert (curve.onset(2), curve.onset(20)) == (point, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (log(unbroken=False), "did not run for the whole of its stage"),
+        (log(bytes=0), "did not run for the whole of its stage"),
+        (log(us={"all": []}), "no all-reduce finished"),
+        (log(error="the load died"), "the load died"),
+        (log().rpartition("\n")[0], "did not reach its end"),
+        (log()[:-3], "damaged"),
+        (log(loaded_us=[125]), "lacks a stage"),
+        (log().replace('"staged": 1', '"staged": 2'), "newer railcheck"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_stage_that_is_not_proven_is_unseen(text, cause):
+    with pytest.raises(Unseen, match=cause):
+        parse_staged(text)
+
+
+@pytest.mark.parametrize("repeats", [2, 5, 12])
+def test_the_interval_covers_the_truth_95_times_in_100(repeats):
+    dice = random.Random(repeats)
+    found = [interval([0.8 * dice.lognormvariate(0, 0.05) for _ in range(repeats)]) for _ in range(2000)]
+    assert 0.935 < sum(each.low_pct <= 80 <= each.high_pct for each in found) / 2000 < 0.97
