@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from statistics import fmean
+from itertools import pairwise
+from statistics import fmean, median
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +18,7 @@ LOAD = Command("load", ("staged.py",), scope=Scope.PROBE, collected=False)
 STAGED_FORMAT = 1
 ALL_RAILS, CONTROL = "all", "control"
 TAIL = 0.95
+MAD_TO_SIGMA = 1.4826
 STOPPED = 143
 
 # Student's t for a two-sided 95% interval, by degrees of freedom. Between rows the wider one is taken.
@@ -113,6 +115,8 @@ class Curve:
     """Bus bandwidth of one rail, which for two ranks is the message size over the time."""
     recovery_pct: float
     """Idle bandwidth after all load, as a share of that before any."""
+    recovery_high_pct: float
+    """The most that it may be, given how much one idle phase differs from the next."""
     points: list[Point]
     controls: list[Point]
 
@@ -137,12 +141,16 @@ class Staged:
     wrong: int
 
 
+def _t95(degrees: int) -> float:
+    return _T95[max(each for each in _T95 if each <= degrees)]
+
+
 def interval(ratios: list[float]) -> Interval:
     """Ratios multiply, so the mean and its error are taken of their logarithms."""
     logs = [math.log(ratio) for ratio in ratios]
     middle = fmean(logs)
     deviation = math.sqrt(sum((each - middle) ** 2 for each in logs) / (len(logs) - 1))
-    margin = _T95[max(df for df in _T95 if df < len(logs))] * deviation / math.sqrt(len(logs))
+    margin = _t95(len(logs) - 1) * deviation / math.sqrt(len(logs))
     return Interval(*(round(100 * math.exp(min(middle + x, 9)), 2) for x in (0, -margin, margin)))
 
 
@@ -218,10 +226,13 @@ def _curve(rail: str, lines: list[Line]) -> Curve:
                 against(control, phases) if control else None,
             )
         )
+    recovery_pct = 100 * fmean(once["before"].us[rail]) / fmean(once["after"].us[rail])
+    steps = [abs(math.log(fmean(a.us[rail]) / fmean(b.us[rail]))) for a, b in pairwise(idle.values())]
     return Curve(
         rail,
         round(lines[0].message_bytes / fmean(idle_us) / 1e3, 3),
-        round(100 * fmean(once["before"].us[rail]) / fmean(once["after"].us[rail]), 1),
+        round(recovery_pct, 1),
+        round(recovery_pct * math.exp(_t95(len(steps)) * MAD_TO_SIGMA * median(steps)), 1),
         [point for point in points if point.load != CONTROL],
         [point for point in points if point.load == CONTROL],
     )

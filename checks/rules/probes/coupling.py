@@ -39,11 +39,11 @@ def grade_coupling(
         kept, load = each.curve.worst.owed_to_load, LOADS.get(each.curve.worst.load, "load")
         if kept.high_pct < limit:
             status, problem = FAIL if kept.high_pct < fail_pct else WARN, f"the all-reduce slows under {load}"
-            if each.curve.recovery_pct < recovery_pct:
+            if each.curve.recovery_high_pct < recovery_pct:
                 problem += ", and stays slow afterwards, which points to heat or drift"
         elif kept.low_pct < limit:
             status, problem = UNKNOWN, "the interval spans the limit: raise probes.coupling.repeats"
-        elif each.curve.recovery_pct < recovery_pct:
+        elif each.curve.recovery_high_pct < recovery_pct:
             status, problem = WARN, "the all-reduce is slower after the load than before: heat or drift"
         else:
             status, problem = PASS, ""
@@ -131,7 +131,7 @@ def coupling(
     direction, repeatedly. What the slowest rail retains at the highest level is judged by its 95%
     interval. It fails if all of that lies under the profile's `floors.retained_pct`, or `peers_points` under
     the peers' median; with no floor it warns under `retained_pct`. An interval that spans the limit is
-    unknown, as is a stage whose load broke off. It warns if the all-reduce alone is afterwards under
+    unknown, as is a stage whose load broke off. It warns if the all-reduce alone is then clearly under
     `recovery_pct` of what it was. On CPU nodes only the loss beyond a control load counts, which takes the
     same processor time and touches no memory.
     """

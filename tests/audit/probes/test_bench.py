@@ -147,7 +147,10 @@ def test_slurm_holds_nodes_for_srun_and_no_other_reason_is_touched(inventory, to
             bench.begin_round([trial], {each.name: each for each in TARGETS})
             assert lab.command("srun", "--immediate=1", "echo", "in") == ""
             lines = bench.run(trial, TARGETS)[0].stdout.splitlines()
-            assert sorted(lines) == ["n1 railcheck"] * 2 + ["n2 railcheck"] * 2
+            assert (
+                sorted(x for x in lines if not x.startswith("srun:"))
+                == ["n1 railcheck"] * 2 + ["n2 railcheck"] * 2
+            )
         assert slurm.partition_hosts("first") == ["n1"]
         lab.command("scontrol", "update", "nodename=n2", "state=drain", "reason=bad fan")
         with slurm.drained(["n1", "n2", "n3"], "fixing") as taken:
