@@ -4,6 +4,7 @@ from typing import Literal
 import click
 
 from railcheck.audit.cli import running
+from railcheck.audit.cli.acceptance_options import Staging, acceptance_options, run_acceptance
 from railcheck.audit.cli.connection import Connection, connection_options
 from railcheck.audit.cli.nightly_options import NightlyOptions, nightly_options
 from railcheck.audit.cli.output import json_option
@@ -11,7 +12,6 @@ from railcheck.audit.cli.probe_options import (
     probe_options,
     probe_request,
     profile_option,
-    run_probing,
     show_dry_run,
 )
 
@@ -24,6 +24,7 @@ from railcheck.audit.cli.probe_options import (
 @running.hardware_option
 @profile_option
 @probe_options
+@acceptance_options
 @running.only_option
 @running.fail_on_option
 @click.option(
@@ -48,6 +49,7 @@ def command(
     pairs: Literal["quick", "full"] | None,
     dry_run: bool,
     force: bool,
+    staging: Staging,
     only: tuple[str, ...],
     fail_on: Literal["fail", "warn"] | None,
     previous: Path | None,
@@ -81,5 +83,5 @@ def command(
     if probing and dry_run:
         return show_dry_run(request, probing, as_json)
     if probing:
-        return running.show_run(run_probing(request, probing), as_json, verbose)
+        return running.show_run(run_acceptance(request, probing, staging), as_json, verbose)
     return series.run(request, as_json, verbose)

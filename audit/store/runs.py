@@ -17,6 +17,8 @@ RESULTS_FILE = "results.json"
 REPORT_FILES = ("report.html", "report.md")
 HISTORY_LABEL = "history"
 """In a manifest: the name of the fleet that the run belongs to."""
+ACCEPTANCE_FILES = {"signoff.html": "signoff-html", "signoff.md": "signoff", "defects.csv": "defects"}
+"""What an acceptance run has besides, each with its format."""
 
 
 def runs_folder() -> Path:
@@ -58,7 +60,7 @@ def _set_aside(run: Path) -> None:
     if SnapshotFolder.exists(previous):
         shutil.rmtree(previous)
     previous.mkdir(mode=0o700)
-    for name in (RESULTS_FILE, *REPORT_FILES, "snapshot"):
+    for name in (RESULTS_FILE, *REPORT_FILES, *ACCEPTANCE_FILES, "snapshot"):
         if (run / name).exists():
             (run / name).rename(previous / name)
 

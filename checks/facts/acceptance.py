@@ -50,7 +50,7 @@ def journal(probes: ProbeCaptures, manifest: Manifest) -> Journal:
 
 @publishes("acceptance")
 def attempts(kept: Journal) -> list[Attempt]:
-    return [msgspec.structs.replace(each, boots={}) for each in kept.attempts]
+    return [msgspec.structs.replace(each, boots={}, parts_before={}) for each in kept.attempts]
 
 
 @publishes("contract")

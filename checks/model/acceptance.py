@@ -31,8 +31,10 @@ class Attempt(Struct, kw_only=True):
     nodes: list[str]
     partners: list[str] = []
     """Nodes that had passed, and were loaded again as the other end of pairs and groups."""
-    whole_fabric: bool = False
-    """A retest that runs the groups on every healthy node, as the fabric or a group had not passed."""
+    in_groups: list[str] = []
+    """The other healthy nodes, where the fabric or a group had not passed: groups run on them all."""
+    paths: list[str] = []
+    """Earlier trials that did badly with no node to blame, and are run again."""
     terms: list[str] = []
     """A digest of the contract, thresholds and waivers, and another for each change of them in mid-test."""
     first_cycle: int = 0
@@ -54,9 +56,15 @@ class Attempt(Struct, kw_only=True):
     """Nodes whose last reading failed."""
     called_for_by: list[Result] = []
     """What the attempt before had found on these nodes."""
+    parts_before: dict[str, list[Part]] = {}
+    """Those of each retested node, until it has been read."""
     replaced: list[Replacement] = []
     lost: dict[str, list[Part]] = {}
     """Parts that vanished under test, such as a GPU that fell off the bus and can no longer name itself."""
+
+    @property
+    def loaded(self) -> list[str]:
+        return [*self.nodes, *self.partners, *self.in_groups]
 
     @property
     def cycles(self) -> range:

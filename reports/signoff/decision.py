@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from railcheck.checks.engine.catalogue import matches
 from railcheck.checks.model.acceptance import Attempt, Contract
 from railcheck.checks.model.result import Result, Results, Status, Verdict
 from railcheck.inventory.hosts import fold
@@ -84,8 +85,11 @@ def _of_the_test(results: Results, contract: Contract | None) -> list[str]:
         said.append("The test did not run to its end: `--resume` continues it.")
     if contract is None:
         return [*said, "The results do not hold the contract: judge the run again with `railcheck analyze`."]
+    unasked = {each.check for each in results.results if each.message == "not asked for"}
     if contract.only:
         said.append(f"Only some checks were asked for: {', '.join(contract.only)}.")
+    elif attempts and (left := sorted(x for x in unasked if not matches(x, contract.turned_off))):
+        said.append(f"These were not asked for: {', '.join(left)}.")
     if bare := [each.nodes for each in contract.terms if each.hardware is None]:
         said.append(f"There is no contract for {','.join(bare)}: give them a `hardware:` profile.")
     return said
@@ -100,6 +104,11 @@ def _reservations(results: Results, contract: Contract | None) -> list[str]:
     said += [f"{counted(waived, 'waived result')}."] if waived else []
     if contract and contract.turned_off:
         said.append(f"The inventory turns these checks off: {', '.join(contract.turned_off)}.")
+    terms = contract.terms if contract and attempts else ()
+    if loose := [x.nodes for x in terms if not any(name.startswith("floors.") for name in x.promises)]:
+        said.append(
+            f"The contract sets no floors for {','.join(loose)}: only link rates and peers judged speed."
+        )
     if len({digest for each in attempts for digest in each.terms}) > 1:
         said.append("The contract, thresholds or waivers changed after the test began.")
     return said

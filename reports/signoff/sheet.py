@@ -147,7 +147,7 @@ def _attempts(attempts: list[Attempt]) -> Iterator[Cells]:
         course.append(f"a soak of {duration(each.soak_s)} was asked for" if each.soak_s else "no soak")
         course += [f"resumed {counted(each.resumed, 'time')}"] if each.resumed else []
         course += [f"left out after failing: {fold(each.left_out)}"] if each.left_out else []
-        course += ["groups of all healthy nodes ran again"] if each.whole_fabric else []
+        course += ["groups of all healthy nodes ran again"] if each.in_groups else []
         when = f"{_time(each.started)}, {f'to {_time(each.ended)}' if each.ended else 'NOT FINISHED'}"
         partners = f"; partners {fold(each.partners)}" if each.partners else ""
         yield str(number), when, _some(each.nodes) + partners, "; ".join(course)

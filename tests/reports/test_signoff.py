@@ -17,14 +17,19 @@ from tests.reports.hostile import hostile_results
 from tests.reports.test_text_stays_text import MARKDOWN
 
 
-def accepted(*faults, **settings):
+FLOORS = {"rdma_gbps": 380}
+
+
+def accepted(*faults, floors=FLOORS, **settings):
     """Simulated evidence, dressed as a finished test of real nodes."""
     cluster = Cluster(4)
     for machine, name in zip(cluster.machines, faults, strict=False):
         plant(machine, name)
     document = inventory_of(cluster).model_dump(mode="json", exclude_defaults=True) | settings
+    document["profiles"]["site"]["floors"] = floors
     results = judge_cluster(cluster, Inventory.model_validate(document))
     results.source = "live"
+    results.results = [each for each in results.results if not each.check.startswith("probe.")]
     ended = results.created + timedelta(hours=1)
     results.publish("acceptance", [Attempt(started=results.created, ended=ended, nodes=[*cluster.by_name])])
     return results
@@ -84,6 +89,10 @@ def test_waivers_warnings_and_checks_turned_off_are_reservations():
     ]
     assert criterion(results, "rdma.rate")[2:] == ("3 of 4; 1 waived", "waived")
     assert any("pcie.bar" in row[0] for row in rows(results, "Not tested"))
+
+
+def test_a_contract_that_promises_no_speed_is_a_reservation():
+    assert "sets no floors for gpu[001-004]" in sheet(accepted(floors={})).decision.reservations[0]
 
 
 def test_a_criterion_shows_the_threshold_that_was_applied_and_counts_nodes():

@@ -26,7 +26,7 @@ def soak(journal: Journal, readings: Readings | None, manifest: Manifest) -> Ite
     here, so that a fault which comes and goes is not lost. It is unknown for a node that missed a pass, was
     not read after the load, or restarted while the test was interrupted, and until the test has ended.
     """
-    latest = {name: each for each in journal.attempts for name in (*each.partners, *each.nodes)}
+    latest = {name: each for each in journal.attempts for name in each.loaded}
     own = {name: each for each in journal.attempts for name in each.nodes}
     measured = measured_in(readings) if readings else {}
     yield from map(_faded, journal.faded)

@@ -1,0 +1,139 @@
+import csv
+import io
+
+import pytest
+
+from railcheck.checks.model.snapshot import Failure
+from tests.audit.acceptance.floor import is_kind
+from tests.lab.sshd import lab_sshd
+
+EVERYONE = {f"gpu00{number}" for number in range(1, 7)}
+
+
+def test_a_healthy_cluster_goes_from_cheap_to_costly_and_can_be_signed(floor, railcheck):
+    done = floor.audit("--json")
+    assert (done.status, done.json["verdict"]) == (0, "pass")
+    stages = [line.split()[2] for line in done.stderr.splitlines() if line.startswith("Pass 1")]
+    assert stages == ["single-node:", "burn-in:", "pairs:", "groups:", "coupling:"]
+    assert "READY TO SIGN\n" in done.stderr and "Signature" in floor.text("signoff.html")
+    assert "at least 48 GB/s" in floor.text("signoff.md")
+    assert floor.text("defects.csv").count("\n") == 1
+    assert railcheck("report", floor.folder / "run", "--format", "signoff").stdout == floor.text("signoff.md")
+    assert railcheck("analyze", floor.folder / "run", "--json").json["results"] == done.json["results"]
+    assert floor.retest().status == 2
+
+
+def test_a_node_that_failed_is_loaded_no_more_and_only_its_cause_goes_to_the_vendor(floor):
+    floor.plant("gpu001", "cable-dirty")
+    floor.plant("gpu002", "gpu-slow-host-copy")
+    assert floor.audit().status == 1
+    assert floor.loaded() == EVERYONE - {"gpu001"}
+    assert floor.loaded("burn-in", "latency", "coupling") == EVERYONE - {"gpu001", "gpu002"}
+    defects = list(csv.DictReader(io.StringIO(floor.text("defects.csv"))))
+    assert [(x["node"], x["check"], x["part"], bool(x["serial"])) for x in defects] == [
+        ("gpu001", "rdma.cable", "cable", True),
+        ("gpu002", "probe.host-copy", "gpu", True),
+    ]
+    signoff = floor.text("signoff.md")
+    assert "DO NOT SIGN: FAILED" in signoff and "it had already failed rdma.cable" in signoff
+
+
+def test_a_gpu_that_burn_in_kills_is_reported_with_the_serial_that_it_had(floor):
+    floor.once(is_kind("burn-in"), lambda: floor.plant("gpu003", "gpu-off-the-bus"))
+    assert floor.audit().status == 1
+    assert "gpu003" not in floor.loaded("latency")
+    (row,) = (x for x in csv.DictReader(io.StringIO(floor.text("defects.csv"))) if x["check"] == "gpu.count")
+    assert row["serial"] == f"1650000002{int(row['component'][3:]):03d}"
+
+
+def test_a_soak_repeats_for_its_time_and_judges_counters_over_all_of_it(floor):
+    began = floor.cluster.now
+    assert floor.audit("--soak", "1h 10min").status == 0
+    assert floor.cluster.now - began >= 4200 and {each.cycle for each in floor.trials} == {0, 1}
+    windows = {
+        each["check"]: each["observed"]["window_s"]
+        for each in floor.results()["results"]
+        if each["check"] in ("rdma.counters", "fabric.errors")
+    }
+    assert windows == dict.fromkeys(("rdma.counters", "fabric.errors"), floor.cluster.now - began + 5)
+
+
+def test_a_soak_keeps_what_came_and_went_a_restart_and_a_missed_pass(floor):
+    floor.once(is_kind("burn-in"), lambda: floor.plant("gpu001", "gpu-hot"))
+    floor.once(is_kind("coupling"), lambda: floor.repair("gpu001"))
+    floor.once(
+        is_kind("coupling"), lambda: setattr(floor.cluster.by_name["gpu002"], "booted", floor.cluster.now)
+    )
+    floor.once(
+        is_kind("coupling", cycle=0),
+        lambda: floor.once(lambda x: x == "gpu003", lambda: floor.busy.add("gpu003")),
+    )
+    assert floor.audit("--soak", "70m").status == 1
+    said = (each for each in floor.results()["results"] if each["check"] == "probe.soak")
+    soak = {each["node"]: (each["status"], each["message"]) for each in said}
+    assert soak["gpu001"][0] == "warn" and soak["gpu001"][1].startswith(
+        "gpu.thermal found this after burn-in"
+    )
+    assert soak["gpu002"] == ("fail", "it restarted under test")
+    assert soak["gpu003"][0] == "unknown" and "missed probes" in soak["gpu003"][1]
+    assert soak["gpu004"][0] == "pass"
+
+
+def test_a_node_that_cannot_be_read_after_the_load_does_not_pass(floor):
+    def fall_silent():
+        floor.cluster.by_name["gpu001"].failure = Failure("not-seen", "it did not finish")
+
+    floor.once(is_kind("coupling"), lambda: floor.once(lambda event: event == "gpu001", fall_silent))
+    assert floor.audit().status == 3
+    assert {node for node, _ in floor.roots("unknown", "fail")} == {"gpu001"}
+
+
+def test_some_probes_alone_are_no_grounds_for_signing_and_a_new_run_leaves_no_old_signoff(floor, railcheck):
+    done = floor.audit("--probes", "latency")
+    assert done.status == 0 and "DO NOT SIGN: INCOMPLETE" in done.stderr
+    railcheck("audit", "-i", floor.folder / "site.yaml", "--out", floor.folder / "run")
+    assert not (floor.folder / "run" / "signoff.md").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        (["--soak", "12"], "with its unit"),
+        (["--soak", "-1h"], "with its unit"),
+        (["--soak", "0s"], "with its unit"),
+        (["--soak", "2 months"], "with its unit"),
+        (["--soak", "31d"], "up to 30d"),
+        (["--soak", "1h", "--dry-run"], "leave out --soak"),
+        (["--soak", "1h", "--profile", "nightly"], "needs --profile acceptance"),
+        (["--resume", "--retest", "x"], "in place of --retest"),
+        (["--resume"], "no unfinished acceptance test"),
+        (["--retest", "no-such-run"], "not a run folder"),
+    ],
+)
+def test_bad_usage_is_refused_before_a_node_is_touched(floor, options, complaint):
+    done = floor.audit(*options, out=None)
+    assert (done.status, floor.reads) == (2, []) and complaint in done.stderr
+
+
+def test_over_real_ssh_with_no_tools_there_is_no_signature(tmp_path, railcheck):
+    (tmp_path / "site.yaml").write_text(
+        "version: 1\n"
+        "profiles: {plain: {description: a CPU node}}\n"
+        "groups: {all: {hosts: 'n[1-2]', hardware: plain}}\n"
+        "checks: {skip: [host.governor, host.hugepages, host.iommu, host.kernel, host.logs, host.memlock,\n"
+        "                host.memory, host.numa, stack, pcie, rdma, gpu, fabric]}\n"
+        f"probes: {{slurm: never, lock_path: '{tmp_path}/{{node}}',\n"
+        "          tools: {python: absent-python, python-torch: absent-python}}\n"
+    )
+    for name in ("n1", "n2"):
+        (tmp_path / name).touch()
+    with lab_sshd(tmp_path) as lab:
+        done = railcheck(
+            *("audit", "-i", tmp_path / "site.yaml", "-F", lab.ssh_config, "--profile", "acceptance"),
+            *("--soak", "1h", "--out", tmp_path / "run", "--json"),
+        )
+    assert (done.status, done.json["verdict"], done.json["source"]) == (3, "incomplete", "live")
+    assert done.json["details"]["acceptance"][0]["passes"] == 1
+    signoff = (tmp_path / "run" / "signoff.md").read_text()
+    assert "DO NOT SIGN: INCOMPLETE" in signoff and "Signature" not in signoff
+    assert "never seen under load" in signoff and "pip install torch" in signoff
