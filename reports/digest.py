@@ -8,6 +8,7 @@ from functools import cached_property
 from railcheck.checks.model.result import FLEET, GRAVITY, PROBLEMS, Result, ResultKey, Results, Status
 from railcheck.checks.model.risk import NodeRisk
 from railcheck.inventory.hosts import fold
+from railcheck.playbooks.book import steps_for
 from railcheck.reports.text import counted
 
 SOURCE_WORDS = {"live": "live", "recorded": "from recorded output", "simulated": "SIMULATED"}
@@ -49,6 +50,11 @@ class Cause:
     @property
     def drains(self) -> bool:
         return any(each.drain for each in (*self.results, *self.symptoms))
+
+    @property
+    def steps(self) -> list[str]:
+        """What its playbook adds to the finding's own fix."""
+        return steps_for(self.first)
 
     @property
     def symptom_checks(self) -> list[str]:

@@ -24,3 +24,8 @@ def print_explanation(console: Console, check: CheckEntry) -> None:
     for label, text in facts.items():
         if text:
             print_wrapped(console, line((f"{label}: ", "bold"), text))
+    for playbook in check.playbooks:
+        how = "automatic with `railcheck harden`" if playbook.automatic else "guided"
+        print_wrapped(console, line((f"Playbook {playbook.id} ", "bold"), f"({how}): {playbook.title}"))
+        for step in playbook.steps:
+            print_wrapped(console, line(f"- {step}"), 2)

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from railcheck.checks.engine.catalogue import Catalogue
 from railcheck.checks.model.check import Check
 from railcheck.checks.model.command import Root
+from railcheck.playbooks.book import playbooks_for
 from railcheck.reports.templating import markdown_templates
+
+
+@dataclass(frozen=True)
+class PlaybookEntry:
+    id: str
+    title: str
+    automatic: bool
+    steps: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -17,6 +26,7 @@ class CheckEntry:
     explanation: list[str]
     """Paragraphs."""
     fix: str
+    playbooks: list[PlaybookEntry]
     reads: list[str]
     needs_root: list[str]
     saved: list[str]
@@ -35,6 +45,7 @@ def describe(check: Check, catalogue: Catalogue) -> CheckEntry:
         title=check.title,
         explanation=[" ".join(each.split()) for each in check.explanation.split("\n\n") if each],
         fix=check.fix,
+        playbooks=[PlaybookEntry(x.id, x.title, bool(x.automatic), x.steps) for x in playbooks_for(check.id)],
         reads=[each.name for each in commands if each.collected],
         needs_root=[each.name for each in commands if each.collected and each.root is not Root.NO],
         saved=[each.display for each in commands if each in recognised],

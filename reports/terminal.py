@@ -95,6 +95,8 @@ def print_cause(console: Console, cause: Cause, evidence_lines: int = EVIDENCE_L
         print_wrapped(console, line(("Hides: ", "bold"), _some_checks(hidden)), 2)
     if first.fix:
         print_wrapped(console, line(("Fix: ", "bold"), first.fix), 2)
+    for step in cause.steps:
+        print_wrapped(console, line(f"- {step}"), 4)
 
 
 def cause_row(cause: Cause) -> Text:
