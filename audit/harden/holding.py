@@ -26,6 +26,10 @@ def holding(job: Job, names: list[str]) -> Iterator[dict[str, str]]:
                 idle = {name: each.slurmd for name, each in seen.items() if name not in refusals}
                 refusals |= _drain(job, idle)
             yield refusals
+        except BaseException:
+            # No thread may begin another fix on a node that is being given back.
+            job.transport.cancel()
+            raise
         finally:
             release(job, names)
 

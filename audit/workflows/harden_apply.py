@@ -6,6 +6,7 @@ from railcheck.audit.harden.holding import holding
 from railcheck.audit.harden.job import Job
 from railcheck.audit.harden.remote import NoAnswerError, Reading
 from railcheck.audit.harden.survey import broken_guard, drift, unmade
+from railcheck.audit.probes.safety import activity
 from railcheck.audit.workflows.harden import Request, start_job
 from railcheck.audit.workflows.harden_verify import judge, undo_failures
 from railcheck.inventory.hosts import fold
@@ -26,19 +27,20 @@ class Rollout:
 
 def apply(request: Request, rollout: Rollout) -> Outcomes:
     with start_job(request, create=True) as job:
-        queue, failed = list(job.fixes), 0
+        pending = _survey(job)
+        queue, failed = list(pending), 0
         while queue:
-            canary = _next_canary(job, queue, rollout.canaries)
+            canary = _next_canary(job, {name: pending[name] for name in queue}, rollout.canaries)
             wave = [canary] if canary else queue[: rollout.batch]
             queue = [name for name in queue if name not in wave]
             job.say(f"{'Canary' if canary else 'Batch'}: {fold(wave)}")
-            _apply_wave(job, wave)
+            _apply_wave(job, {name: pending[name] for name in wave})
             failures = [name for name in wave if _has_failed(job, name)]
             failed += len(failures)
             if failures and (canary or failed > rollout.max_failures):
                 why = f"the canary {canary}" if canary else counted(failed, "node")
                 for name in queue:
-                    job.settle(name, job.fixes[name], State.NOT_APPLIED, f"it stopped after failing on {why}")
+                    job.settle(name, pending[name], State.NOT_APPLIED, f"it stopped after failing on {why}")
                 break
     return job.report("apply")
 
@@ -47,7 +49,7 @@ def _has_failed(job: Job, node: str) -> bool:
     return any(job.outcomes[node, fix.name].state in SPENDS_BUDGET for fix in job.fixes[node])
 
 
-def _next_canary(job: Job, queue: list[str], canaries: int) -> str | None:
+def _next_canary(job: Job, queue: dict[str, list[Fix]], canaries: int) -> str | None:
     """The node with the most playbooks that are not proven yet. One that was skipped proves nothing."""
     proofs: dict[str, set[str]] = {}
     for node, fixes in job.fixes.items():
@@ -57,20 +59,30 @@ def _next_canary(job: Job, queue: list[str], canaries: int) -> str | None:
                 proofs.setdefault(fix.playbook, set()).add(node)
 
     def unproven(node: str) -> int:
-        return sum(len(proofs.get(fix.playbook, ())) < canaries for fix in job.fixes[node])
+        return sum(len(proofs.get(fix.playbook, ())) < canaries for fix in queue[node])
 
     best = max(queue, key=unproven)
     return best if unproven(best) else None
 
 
-def _apply_wave(job: Job, wave: list[str]) -> None:
-    readings = job.each(job.read, wave)
-    pending = {node: _pending(job, node, reading) for node, reading in readings.items()}
-    names = [node for node in wave if pending[node]]
-    with holding(job, names) as refusals:
+def _survey(job: Job) -> dict[str, list[Fix]]:
+    """What each idle node needs. All are read at once, so that the search for a canary is short."""
+
+    def needs(node: str) -> list[Fix]:
+        fixes = _pending(job, node, job.read(node))
+        if fixes and (why := activity(job.transport, job.site.inventory.node(node)).why_busy):
+            job.settle(node, fixes, State.SKIPPED, why)
+            return []
+        return fixes
+
+    return {node: fixes for node, fixes in job.each(needs, job.fixes).items() if fixes}
+
+
+def _apply_wave(job: Job, pending: dict[str, list[Fix]]) -> None:
+    with holding(job, list(pending)) as refusals:
         for node, why in refusals.items():
             job.settle(node, pending[node], State.SKIPPED, why)
-        made = job.each(lambda node: _make_all(job, node, pending[node]), names, but=refusals)
+        made = job.each(lambda node: _make_all(job, node, pending[node]), pending, but=refusals)
         undo_failures(job, judge(job, {node: fixes for node, fixes in made.items() if fixes}))
 
 

@@ -6,7 +6,9 @@ from railcheck.audit.harden.holding import holding
 from railcheck.audit.harden.job import Job
 from railcheck.audit.harden.remote import NoAnswerError, Reading
 from railcheck.audit.harden.survey import differences, unmade
+from railcheck.audit.store.runs import save_results
 from railcheck.audit.workflows.audit import AuditRequest, start_audit
+from railcheck.audit.workflows.conclude import judge_all
 from railcheck.audit.workflows.harden import Request, start_job
 from railcheck.audit.workflows.progress import silent
 from railcheck.checks.model.result import PROBLEMS, Result, Status
@@ -78,8 +80,10 @@ def _audit(job: Job, applied: dict[str, list[Fix]]) -> dict[str, list[Result]]:
     request = AuditRequest(job.site, list(applied), job.connection, job="verify", out=out, only=checks)
     with start_audit(request, silent) as audit:
         audit.read_nodes(request.nodes)
+    results = judge_all(audit.judge)
+    save_results(out, results)
     by_node: dict[str, list[Result]] = {}
-    for result in audit.conclude().results.results:
+    for result in results.results:
         by_node.setdefault(result.node, []).append(result)
     return by_node
 

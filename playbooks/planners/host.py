@@ -83,7 +83,7 @@ def transport_setting(facts: Facts, findings: list[Result]) -> Wanted:
         # In a script, `:` keeps a block from becoming empty.
         Change("setting", f"{path} {name}", line, f"{': ' if path.endswith('.sh') else ''}{DISABLED}{line}")
         for path, (line, *more) in lines.items()
-        if not more and line.partition("=")[2].strip(" \"'") == setting.value
+        if not more and DISABLED not in line and line.partition("=")[2].strip(" \"'") == setting.value
     ]
     if setting.conditional or not any(each.target == f"{setting.file} {name}" for each in changes):
         raise RefusedError(

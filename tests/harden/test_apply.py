@@ -186,7 +186,7 @@ def test_busy_nodes_are_skipped_and_batches_stop_at_the_budget(admin_of, no_slur
         "failed",
         "not-applied",
     ]
-    assert done.stderr.startswith("Canary: n1\nCanary: n2\nBatch: n3\n")
+    assert done.stderr.startswith("Canary: n2\nBatch: n3\n")
     assert "process 4242" in done.details["n1", "memlock-login"]
 
 

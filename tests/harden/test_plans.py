@@ -42,18 +42,23 @@ def test_playbooks_name_real_checks_and_planners():
         ("acs-redirect", "acs", "ECAP_ACS+0x6.w=0011", "ECAP_ACS+0x6.w=0011"),
         ("iommu-translating", "iommu", "iommu=pt", "$GRUB_CMDLINE_LINUX iommu=pt"),
         ("powersave-governor", "governor", "performance", "echo performance | tee"),
-        ("uneven-hugepages", "hugepages:hugepages-2048kB", "at boot", "node1/hugepages/hugepages-2048kB/nr_hugepages - - - - 4701"),
+        ("uneven-hugepages", "hugepages:hugepages-2048kB", "at boot", "nr_hugepages - - - - 4701"),
         ("numa-balancing", "numa-balancing", "kernel.numa_balancing = 0", "kernel.numa_balancing = 0"),
         ("no-uverbs", "rdma-modules", "ib_uverbs", "modprobe ib_uverbs"),
         ("no-gpudirect", "peer-memory", "modprobe nvidia_peermem", "modprobe nvidia_peermem"),
         ("gpu-persistence-off", "persistence", "-pm 1", "-pm 1"),
         ("relaxed-ordering-off", "relaxed-ordering", "relaxed ordering", "CAP_EXP+0x8.w=0010:0010"),
         ("uverbs-root-only", "rdma-permissions", "0666", 'MODE:="0666"'),
-        ("nccl-ib-disabled", "transport-settings:NCCL_IB_DISABLE", "remove it", "#railcheck# NCCL_IB_DISABLE=1"),
+        (
+            "nccl-ib-disabled",
+            "transport-settings:NCCL_IB_DISABLE",
+            "remove it",
+            "#railcheck# NCCL_IB_DISABLE=1",
+        ),
         ("roce-pfc-off", "roce-qos", "--pfc 0,0,0,1,0,0,0,0", "--pfc 0,0,0,1,0,0,0,0"),
         ("roce-small-mtu", "roce-qos", "mtu 9000", "echo 9000 >"),
     ],
-)  # fmt: skip
+)
 def test_an_automatic_fix_does_what_its_finding_says(fault, name, in_finding, in_plan):
     snapshot = broken(fault, design=ROCE, nodes=4) if "roce" in fault else broken(fault)
     plan = plan_of(snapshot)
@@ -132,8 +137,11 @@ def test_a_guard_turns_a_fix_into_advice(fault, command, old, new, reason):
 
 @pytest.mark.parametrize(
     ("command", "old", "new", "reason"),
-    [("platform", "virt:none", "virt:kvm", "virtual machine"), ("platform", "arch:", "/sys/devices/soc0/soc_id:jep106:036b:0241\narch:", "Grace")],
-)  # fmt: skip
+    [
+        ("platform", "virt:none", "virt:kvm", "virtual machine"),
+        ("platform", "arch:", "/sys/devices/soc0/soc_id:jep106:036b:0241\narch:", "Grace"),
+    ],
+)
 def test_isolation_is_kept_where_it_is_needed_whatever_the_profile_says(command, old, new, reason):
     snapshot = edited(broken("acs-redirect", "iommu-translating"), command, old, new)
     (profile,) = snapshot.manifest.inventory["profiles"].values()

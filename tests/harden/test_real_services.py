@@ -11,6 +11,10 @@ from tests.lab.slurm import lab_slurm
 from tests.lab.sshd import eventually
 
 
+def states(slurm):
+    return {node: state.rstrip("*") for node, state in slurm.states().items()}
+
+
 def test_slurm_holds_a_node_while_it_changes(admin_of, monkeypatch):
     admin = admin_of(3)
     with lab_slurm(monkeypatch, ["n1", "n2", "n3"]) as slurm:
@@ -27,7 +31,7 @@ touch /run/changing; while [ ! -e /run/go ]; do sleep 0.1; done""",
             applying = pool.submit(admin.harden, "apply")
             try:
                 assert eventually(admin.fleet.path("run/changing", "n2").exists, 120)
-                during = slurm.states()["n2"]
+                during = states(slurm)["n2"]
             finally:
                 admin.fleet.write("run/go", "", "n2")
         assert during == "drained"
@@ -36,14 +40,14 @@ touch /run/changing; while [ ! -e /run/go ]; do sleep 0.1; done""",
             "n2": "waiting-for-reboot",
             "n3": "waiting-for-reboot",
         }
-        assert slurm.states() == {"n1": "mixed", "n2": "idle", "n3": "drained"}
+        assert states(slurm) == {"n1": "mixed", "n2": "idle", "n3": "drained"}
         assert slurm.command("sinfo", "-h", "-n", "n3", "-p", "all", "-o", "%E").strip() == "bad fan"
 
         admin.fleet.stand_in("update-grub", "exit 1")
         assert admin.harden("rollback", "-w", "n2").by_node == {"n2": "interrupted"}
-        assert slurm.states()["n2"] == "drained"
+        assert states(slurm)["n2"] == "drained"
         admin.fleet.stand_in("update-grub", "")
-        assert (admin.harden("rollback", "-w", "n2").status, slurm.states()["n2"]) == (0, "idle")
+        assert (admin.harden("rollback", "-w", "n2").status, states(slurm)["n2"]) == (0, "idle")
 
 
 def test_opensm_puts_each_port_in_its_partition(tmp_path):

@@ -19,16 +19,16 @@ NIC = "0000:3b:00.0"
 CHECKS = "host.memlock,host.governor,host.hugepages,host.numa,host.iommu,stack.env,rdma.permissions"
 PROFILE_SCRIPT = "# Tuned in 2019\nif true; then\nexport UCX_TLS=tcp\nfi\nexport TOKEN=hunter2"
 
-# The kernel shows the choices beside the one that is set, and the sum of the NUMA nodes' pools.
+# Like the kernel, it shows the modes of transparent huge pages beside the one that is set.
 ENTER = """#!/bin/sh -e
 number=${{SSH_CONNECTION% *}} && number=${{number##*.}} && root={folder}/n$number
 [ $$ = 1 ] || exec unshare --mount --pid --uts --fork --mount-proc "$0"
-mount -a -T "$root/fstab"
-mount -o remount,bind,ro /
+mount -n -a -T "$root/fstab"
+mount -n -o remount,bind,ro /
 hostname "n$number"
-thp=/sys/kernel/mm/transparent_hugepage/enabled && read -r mode < $thp
-case $mode in *[[]*) ;; *) echo always madvise never | sed "s/$mode/[&]/" > $thp ;; esac
-export PATH={folder}/bin:/usr/bin:/usr/sbin
+thp=/sys/kernel/mm/transparent_hugepage/enabled && mode=$(cat $thp)
+case $mode in *[[]* | '') ;; *) echo always madvise never | sed "s/$mode/[&]/" > $thp ;; esac
+export PATH={folder}/bin:/usr/bin:/usr/sbin TMPDIR={folder}
 [ ! -f /run/session ] || . /run/session
 exec sh -c "$SSH_ORIGINAL_COMMAND"
 """
@@ -45,7 +45,7 @@ STAND_INS = {
     "systemd-detect-virt": "echo none",
     "lspci": "exit 127",
     "ip": "keep route '' | grep .",
-    "update-grub": """for each in /etc/default/grub /etc/default/grub.d/*.cfg; do [ ! -e $each ] || . $each; done
+    "update-grub": """cd /etc/default; for each in grub grub.d/*.cfg; do [ ! -e $each ] || . ./$each; done
 echo "linux /vmlinuz $GRUB_CMDLINE_LINUX" > /boot/grub.cfg""",
     "modprobe": 'mkdir "/sys/module/$1"',
     "rmmod": 'rmdir "/sys/module/$1"',
@@ -54,7 +54,7 @@ is-enabled) keep enabled disabled;; enable|disable) keep enabled disabled "${1}d
 is-active) [ "$(keep active stop)" = start ];; start|stop) keep active stop "$1";; esac""",
     "nvidia-smi": """case $3 in
 --query-gpu=*) keep "$2" Disabled;;
--pm) if [ "$4" = 1 ]; then keep "$2" Disabled Enabled; else keep "$2" Disabled Disabled; fi;; esac""",
+-pm) mode=Disabled; [ "$4" = 0 ] || mode=Enabled; keep "$2" Disabled $mode;; esac""",
     "setpci": """case $5 in
 ECAP_ACS*=*) keep "$2" 001d "${5#*=}";; ECAP_ACS*) keep "$2" 001d;;
 *=0010:0010) keep "$2" 2920 2930;; *=0000:0010) keep "$2" 2920 2920;; *) keep "$2" 2920;; esac""",

@@ -78,8 +78,8 @@ for folder in {" ".join(FOLDERS)}; do
   done
 done
 for f in {FILES}; do
-  [ -L "$f" ] || grep -HsxE '(export +)?({NAMES}) ?= ?[^[:space:];&|]*' "$f" | sed 's/^/setting:/'
-done
+  [ -L "$f" ] || grep -HsxE '((: )?#railcheck# )?(export +)?({NAMES}) ?= ?[^[:space:];&|]*' "$f"
+done | sed 's/^/setting:/'
 """,
     ),
 )
@@ -110,7 +110,7 @@ class Configuration:
     others: frozenset[str]
     """Paths of ours that hold something unreadable or unexpected."""
     settings: tuple[tuple[str, str], ...]
-    """Each file and line that sets one NCCL or UCX transport variable, and does nothing else."""
+    """Each file and line that only sets one NCCL or UCX transport variable, or did until we disabled it."""
     numa_balancing: str
     governors: tuple[str, ...]
     fabric_manager: str
