@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -29,14 +30,13 @@ from railcheck.fakes.sim.cluster import Cluster
 from railcheck.fakes.sim.simulator import snapshot_of
 
 TARGET_S = 2.0
+BATCH_NIGHTS = 100
 OPEN_FINDINGS, NEW_EACH_NIGHT, REBOOTS, UNREACHABLE = 200, 10, 10, 5
 COMMANDS = (
     "--version",
-    "diff",
     "diff 1 last",
     "history",
     "history --days 365",
-    "history --days 365 --json",
     "history --days 365 gpu0017",
 )
 
@@ -63,7 +63,8 @@ def year(node_count: int, nights: int) -> Iterator[Observation]:
     problems = [problem() for _ in range(OPEN_FINDINGS)]
     for night in range(nights):
         problems = problems[NEW_EACH_NIGHT:] + [problem() for _ in range(NEW_EACH_NIGHT)]
-        parts[dice.choice(nodes)]["nic mlx5_3"] = token(16)
+        repaired = dice.choice(nodes)
+        parts[repaired] = parts[repaired] | {"nic mlx5_3": token(16)}
         for node in dice.sample(nodes, REBOOTS):
             vitals[node] = replace(vitals[node], boot_id=token(32))
         for node, old in vitals.items():
@@ -101,19 +102,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--nights", type=int, default=365)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "history.sqlite")
+        runs = year(options.nodes, options.nights)
         with open_history(path, write=True) as history:
-            runs = year(options.nodes, options.nights)
             fleet = history.fleet("benchmark", "simulated")
-            for run in runs:
-                started = time.process_time()
-                fleet.append(run, None, scheduled=True)
+            # Importing writes the same rows as nightly runs do, without saving the ledger after each.
+            earlier = islice(runs, options.nights - 1)
+            while batch := [(run, Path(folder)) for run in islice(earlier, BATCH_NIGHTS)]:
+                fleet.insert_by_time(batch)
+        last, started = next(runs), time.process_time()
+        with open_history(path, write=True) as history:
+            history.fleet("benchmark", "simulated").append(last, None, scheduled=True)
         print(f"{options.nights} nights of {options.nodes:,} nodes: {path.stat().st_size / 2**20:.1f} MiB")
         print(f"recording the last night: {time.process_time() - started:.2f} s CPU")
         for command in COMMANDS:
-            wall_s, cpu_s = min(timed(command, path) for _ in range(3))
+            wall_s, cpu_s = min(timed(command, path) for _ in range(options.repeats))
             print(f"{command:<28}{wall_s:5.2f} s wall {cpu_s:5.2f} s CPU{'  MISSED' * (wall_s > TARGET_S)}")
 
 

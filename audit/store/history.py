@@ -6,7 +6,7 @@ import math
 import os
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ class FleetHistory:
     id: int
     name: str
     source: Source
+    _last_parts: dict[str, tuple[Serials, int | None]] = field(default_factory=dict)
+    """Each node's parts in the run before, with their row: an import of many runs meets them again."""
 
     def runs(self) -> list[RunLabel]:
         """Oldest first."""
@@ -132,22 +134,28 @@ class FleetHistory:
 
     def _insert(self, run: Observation, folder: Path | None, scheduled: bool, position: float) -> int | None:
         created = run.created.timestamp()
-        lists = pack({node: self._part_list(serials, created) for node, serials in run.parts.items()})
+        numbers = {node: self._part_list(node, serials) for node, serials in run.parts.items()}
+        self.database.executemany(
+            "UPDATE part_lists SET used = max(used, ?) WHERE id = ?", ((created, x) for x in numbers.values())
+        )
+        lists = pack(numbers)
         blob = pack(msgspec.structs.replace(run, parts={}))
         row = (self.id, position, created, run.verdict.value, len(run.nodes), run.selection)
         inserted = self.database.execute(
             "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?, ?)",
-            (*row, folder and os.fsencode(folder.absolute()), scheduled, _digest(run), lists, blob),
+            (*row, folder and os.fsencode(folder.absolute()), scheduled, _digest(blob + lists), lists, blob),
         )
         return inserted.lastrowid if inserted.rowcount else None
 
-    def _part_list(self, serials: Serials, used: float) -> int | None:
-        digest = hashlib.blake2b(msgspec.json.encode(serials), digest_size=16).digest()
-        for (number,) in self.database.execute("SELECT id FROM part_lists WHERE digest = ?", (digest,)):
-            self.database.execute("UPDATE part_lists SET used = max(used, ?) WHERE id = ?", (used, number))
-            return int(number)
-        row = (digest, used, pack(serials))
-        return self.database.execute("INSERT INTO part_lists VALUES (NULL, ?, ?, ?)", row).lastrowid
+    def _part_list(self, node: str, serials: Serials) -> int | None:
+        known, number = self._last_parts.get(node, (None, None))
+        if serials != known:
+            digest = _digest(msgspec.json.encode(serials))
+            row = self.database.execute("SELECT id FROM part_lists WHERE digest = ?", (digest,)).fetchone()
+            insert = "INSERT INTO part_lists VALUES (NULL, ?, 0, ?)"
+            number = row[0] if row else self.database.execute(insert, (digest, pack(serials))).lastrowid
+            self._last_parts[node] = serials, number
+        return number
 
     def _advance(self, ledger: Ledger, number: int, run: Observation) -> list[Change]:
         changes, measures = ledger.advance(run)
@@ -191,8 +199,8 @@ def open_history(path: Path, write: bool = False) -> Iterator[History]:
         yield History(database)
 
 
-def _digest(run: Observation) -> bytes:
-    return hashlib.blake2b(msgspec.json.encode(run, order="deterministic"), digest_size=16).digest()
+def _digest(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=16).digest()
 
 
 def _changes_in(rows: Iterator[Any]) -> list[Change]:
