@@ -146,8 +146,10 @@ def coupling(trial: Trial, record: Record, probing: Probing, source: str) -> Ite
             rail = int(curve.rail)
             names = (*target.rail_names(rail), *target.gpu_names(target.rails[rail].gpu))
             end = End(target.name, target.rails[rail].name, names)
-        mark = f'"load": "{worst.load}", "level": {worst.level_pct},'
-        lines = [line for line in record.stdout.split("\n") if mark in line and '"both"' in line]
+        mark = f'"load":"{worst.load}","level":{worst.level_pct},'
+        lines = [
+            line for line in record.stdout.split("\n") if '"both"' in line and mark in line.replace(" ", "")
+        ]
         yield Reading(
             "coupling",
             RETAINED,

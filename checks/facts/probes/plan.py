@@ -30,6 +30,10 @@ Stage = Literal["single-node", "burn-in", "pairs", "groups", "coupling"]
 MAX_NAMED_NODES = 2
 
 
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:8]
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     format: int = PLAN_FORMAT
     probes: tuple[str, ...] = PROBES
@@ -37,6 +41,14 @@ class Plan(Struct, frozen=True, kw_only=True):
     nodes: tuple[str, ...]
     trusted: tuple[str, ...] = ()
     """Partners that the admin knows to be healthy."""
+
+    def joined(self, other: "Plan") -> "Plan":
+        return Plan(
+            format=max(self.format, other.format),
+            probes=tuple(name for name in PROBES if name in (*self.probes, *other.probes)),
+            pairs="full" if self.pairs == other.pairs == "full" else "quick",
+            nodes=tuple(sorted({*self.nodes, *other.nodes})),
+        )
 
 
 class Rail(Struct, frozen=True, omit_defaults=True):
@@ -105,7 +117,7 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     def name(self) -> str:
         """The same for the same trial, so that a resumed run finds it."""
         who = "+".join(self.nodes[:MAX_NAMED_NODES])[:100]
-        digest = hashlib.sha256(repr((self.nodes, self.rails)).encode()).hexdigest()[:8]
+        digest = _digest((self.nodes, self.rails))
         return f"{self.kind}.{self.cycle}.{self.level}.{self.round}.{who}.{digest}"
 
 
@@ -131,8 +143,11 @@ def as_capture(
         name = value.name
     elif isinstance(value, Finished):
         name = f"{kind}.{value.stage}.{value.cycle}"
+    elif isinstance(value, Plan):
+        # Shards that are merged keep a plan each.
+        name = f"{kind}.{_digest(value.nodes)}"
     else:
-        name = kind if isinstance(value, Plan) else f"{kind}.{value.name}"
+        name = f"{kind}.{value.name}"
     return Capture(Scope.PROBE, name, records or [], labels={kind: msgspec.json.encode(value).decode()})
 
 
@@ -163,7 +178,8 @@ class Probing:
         elif "finished" in labels:
             self.finished.add(msgspec.json.decode(labels["finished"], type=Finished))
         elif "plan" in labels:
-            self.plan = msgspec.json.decode(labels["plan"], type=Plan)
+            plan = msgspec.json.decode(labels["plan"], type=Plan)
+            self.plan = plan.joined(self.plan) if self.plan else plan
         elif capture.failure:
             self.damaged.append(f"{capture.name}: {capture.failure.detail}")
         elif "node" in labels:

@@ -65,7 +65,8 @@ def _fill(reading: Reading, client: Record, server: Record, source: str) -> None
         if its.no_memory or its.no_device:
             reading.failure, reading.at_fault = _local_failure(its, reading.metric), end
             reading.evidence = quoted(record, source, [its.error])
-            reading.related = LOGIN_LIMIT if its.no_memory else ()
+            if its.no_memory:
+                reading.related = (*LOGIN_LIMIT, *(["gpudirect"] if reading.metric == GPU_MEMORY else []))
             return
         if its.no_cuda or record.outcome is Outcome.NO_TOOL:
             reading.unseen, reading.at_fault = NO_CUDA if its.no_cuda else why_unfinished(record, tool), end

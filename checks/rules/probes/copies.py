@@ -107,6 +107,16 @@ def p2p(
     """
     asked_for(readings, "p2p")
     graded = grade_p2p(readings.of("p2p"), inventory, peers_pct, siblings_pct)
+    # A slow pair is reason enough for a slow send/receive.
+    explained = {x.reading.ends[0].node for x in graded if x.bad and len(x.reading.ends) == 2}
+    graded = [
+        x
+        for x in graded
+        if len(x.reading.ends) == 2
+        or not x.bad
+        or x.reading.failure
+        or x.reading.ends[0].node not in explained
+    ]
     yield from judged(graded, readings.probing)
     for node in {each.ends[0].node for each in readings.of("p2p")}:
         yield skipped("its GPUs have no peer access, and none is due", node)

@@ -12,7 +12,7 @@ from railcheck.audit.probes import pairing
 from railcheck.audit.workflows import probing
 from railcheck.audit.workflows.probing_runs import after_load
 from railcheck.checks.engine.judge import Judge
-from railcheck.checks.facts.probes.plan import PROBES
+from railcheck.checks.facts.probes.plan import PROBES, Plan, as_capture
 from railcheck.checks.model.charts import ProbeCharts
 from railcheck.checks.model.snapshot import Capture, Outcome, Record, Scope
 from railcheck.fakes.sim.cluster import Cluster
@@ -187,3 +187,15 @@ def test_analyze_gives_the_blame_that_the_run_gave(railcheck, tmp_path):
 )
 def test_nothing_is_loaded_on_a_mistaken_command_line(railcheck, words):
     assert railcheck(*words.split()).status == 2
+
+
+def test_merged_shards_miss_the_nodes_of_one_that_never_probed():
+    session, snapshot = simulated_session(Cluster(2), probes=("latency",))
+    probing.every_stage(session)
+    snapshot.add(as_capture(Plan(probes=("latency",), nodes=("gpu900",))))
+    found = said(Judge(snapshot).all(), "probe.latency")
+    assert [(x.node, x.status) for x in found] == [
+        ("gpu001", "pass"),
+        ("gpu002", "pass"),
+        ("gpu900", "unknown"),
+    ]
