@@ -174,12 +174,13 @@ class Collective:
 
     def read(self) -> None:
         assert self.process.stdout
-        before, seen = float("inf"), set()
+        before = 0.0
+        seen: set[str] = set()
         for data in self.process.stdout:
             line = data.decode(errors="replace")
             timing = timing_in(line)
             if timing:
-                self.samples.append((before if self.samples else 0, time.monotonic(), timing[0]))
+                self.samples.append((before, time.monotonic(), timing[0]))
                 before, self.wrong = time.monotonic(), self.wrong + timing[1]
                 continue
             logged = "NCCL INFO" in line

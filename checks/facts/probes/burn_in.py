@@ -51,7 +51,9 @@ def diagnosis(text: str) -> Diagnosis:
         if verdict := _VERDICT.fullmatch(cells[2]):
             if cells[1]:
                 test, first_of_test = cells[1], len(verdicts)
-            gpus = [int(each) for each in re.findall(r"\d{1,3}", verdict[1] or verdict[3] or "")]
+            gpus: list[int | None] = [
+                int(each) for each in re.findall(r"\d{1,3}", verdict[1] or verdict[3] or "")
+            ]
             verdicts += [Verdict(test, verdict[2], gpu, [line]) for gpu in gpus or [None]]
         elif cells[1] in ("", "Warning", "Error") or cells[1].startswith("Warning"):
             for each in verdicts[first_of_test:][-16:]:

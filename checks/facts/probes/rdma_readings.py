@@ -85,7 +85,7 @@ def _local_failure(test: Test, metric: str) -> str:
     if test.no_device:
         return f"perftest cannot use the port: {test.no_device}"
     if metric == GPU_MEMORY:
-        return f"GPU memory cannot be registered, so GPUDirect RDMA does not work: {test.no_memory}"
+        return f"GPU memory cannot be registered, as happens without GPUDirect RDMA: {test.no_memory}"
     return f"memory cannot be registered, as happens under a low memlock limit: {test.no_memory}"
 
 

@@ -156,10 +156,10 @@ def interval(ratios: list[float]) -> Interval:
 
 def _lines(text: str) -> list[Line]:
     lines = []
-    for line in text.split("\n"):
-        if line.startswith('{"'):
+    for printed in text.split("\n"):
+        if printed.startswith('{"'):
             try:
-                lines.append(_decoder.decode(line))
+                lines.append(_decoder.decode(printed))
             except msgspec.DecodeError as error:
                 raise Unseen("a line of the staged run's log is damaged") from error
     if failure := next((line.error for line in lines if line.error), None):

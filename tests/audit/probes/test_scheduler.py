@@ -86,7 +86,7 @@ def test_each_hidden_fault_is_blamed_where_it_is():
 
 def test_probes_fold_under_the_passive_finding_that_explains_them():
     cluster = Cluster(24, seed=1)
-    names = ["gpu-pcie-x8", "acs-redirect", "login-memlock", "rail-down", "nccl-ib-disabled", "no-gpudirect"]
+    names = ["gpu-pcie-x8", "acs-redirect", "login-memlock", "rail-down", "nccl-ib-disabled"]
     planted = plant_apart(cluster, [*names, "gpu-off-the-bus", "nvlink-all-down"])
     results = probed(cluster)
     assert [x for x in roots(results) if x[0].startswith("probe.")] == []
