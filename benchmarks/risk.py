@@ -100,9 +100,8 @@ def main() -> None:
     print(f"building models   {build_s * args.nodes:6.2f} s CPU ({build_s * 1e3:.2f} ms a node)")
     print(f"fabric, grouping  {model_cpu_s:6.2f} s CPU, {model_wall_s:.2f} s wall")
     print(f"scoring           {cpu_s:6.2f} s CPU, {wall_s:.2f} s wall")
-    print(
-        f"in all            {total_s:6.2f} s CPU: target of {TARGET_S} s {'met' if total_s <= TARGET_S else 'MISSED'}"
-    )
+    verdict = "met" if total_s <= TARGET_S else "MISSED"
+    print(f"in all            {total_s:6.2f} s CPU: target of {TARGET_S} s {verdict}")
     print(f"solving each node {alone_s:6.2f} s CPU instead, from a sample of {PEER_SAMPLE}")
     peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     print(f"{size_mb:.1f} MB of results.json; peak memory {peak_mib} MiB, the simulator's included")
