@@ -20,6 +20,7 @@ ROUNDS = 4
 REACH = 4
 """A capacity moves by at most this factor."""
 MAX_TRIALS = 40
+FEWEST_MEASUREMENTS = 3
 FIXED = ""
 
 Values = dict[str, float]
@@ -31,7 +32,7 @@ class Fitted(Struct):
     name: str
     before: float
     after: float | None
-    """None if it limits none of the measurements, which then say nothing of it."""
+    """None if it limits too few of the measurements for them to say anything of it."""
     measurements: int
 
 
@@ -77,13 +78,13 @@ def calibrate(run: RunModel, source: str) -> Calibration:
     training = [each for node in fitted_on for each in samples[node]]
     after = _fit(training, before)
     limiting = Counter(_limit(each.ceilings, after) for each in training)
-    after = {name: value if limiting[name] else before[name] for name, value in after.items()}
+    fitted = {name: value for name, value in after.items() if limiting[name] >= FEWEST_MEASUREMENTS}
     return Calibration(
         source=source,
         fitted_on=fitted_on,
         held_out=held_out,
-        capacities=[Fitted(x, before[x], after[x] if limiting[x] else None, limiting[x]) for x in before],
-        held_out_errors=_errors([each for node in held_out for each in samples[node]], before, after),
+        capacities=[Fitted(x, before[x], fitted.get(x), limiting[x]) for x in before],
+        held_out_errors=_errors([each for node in held_out for each in samples[node]], before, before | fitted),
     )
 
 

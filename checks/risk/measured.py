@@ -13,6 +13,8 @@ from railcheck.checks.risk.server import PartId
 from railcheck.checks.risk.words import NOTABLE_SHARE
 
 COPIES = ("to-gpu", "from-gpu", "to-all-gpus")
+LEAST_FAILURE = 10
+"""Sound hardware measures a few points, which have no failure mode."""
 
 
 class _Kept(NamedTuple):
@@ -93,7 +95,7 @@ def _node(node: NodeRisk, terms: list[_Kept], rails: dict[str, float]) -> NodeRi
         measured=measured,
         factors=tuple(said),
         rails=tuple(_rail(each, rails.get(each.port)) for each in node.rails),
-        mode=node.mode if explained or 1 - terms[0].share < NOTABLE_SHARE else _mode(terms[0]),
+        mode=node.mode if explained or measured < LEAST_FAILURE else _mode(terms[0]),
         limit=node.limit if explained else None,
     )
 

@@ -72,7 +72,7 @@ def test_a_fault_that_was_read_is_part_of_the_prediction(gbps, status):
     assert status == "pass" or result.caused_by.check == "pcie.link"
 
 
-@pytest.mark.parametrize(("percent", "status"), [(95, "pass"), (30, "warn")])
+@pytest.mark.parametrize(("percent", "status"), [(80, "pass"), (30, "warn")])
 def test_loss_under_load_disagrees_only_below_a_fair_share(percent, status):
     results = judged(Cluster(2), [MeasuredNode(retained=Interval(percent, percent - 1, percent + 1))])
     assert (results.risk.nodes[0].measured, results.risk.nodes[0].mode) == (100 - percent, "dma-nic-conflict")
