@@ -84,7 +84,9 @@ def calibrate(run: RunModel, source: str) -> Calibration:
         fitted_on=fitted_on,
         held_out=held_out,
         capacities=[Fitted(x, before[x], fitted.get(x), limiting[x]) for x in before],
-        held_out_errors=_errors([each for node in held_out for each in samples[node]], before, before | fitted),
+        held_out_errors=_errors(
+            [each for node in held_out for each in samples[node]], before, before | fitted
+        ),
     )
 
 

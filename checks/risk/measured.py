@@ -30,7 +30,9 @@ class _Kept(NamedTuple):
 
 
 def with_measured(predicted: Assessment, seen: list[Observation], model: Expectations | None) -> Assessment:
-    kept = [each for each in (_kept(one, model) for one in seen) if each]
+    # The collective runs from GPU memory. Host memory stands in only where that was not measured.
+    replaced = {("rdma-host", each.subject) for each in seen if each.probe == "rdma-gpu"}
+    kept = [each for each in (_kept(one, model) for one in seen if one.key not in replaced) if each]
     if not kept:
         return predicted
     by_device: dict[str, list[_Kept]] = {}
