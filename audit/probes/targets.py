@@ -91,7 +91,7 @@ def _rail(
         gid_index=port.gid.index if port.gid else None,
         numa=adapter.numa if adapter.numa is not None and adapter.numa >= 0 else None,
         address=adapter.address,
-        gpu=gpu and gpus.index(gpu),
+        gpu=gpus.index(gpu) if gpu else None,
         gpu_gbps=gpu_gbps,
         guid=port.guid,
     )
