@@ -17,6 +17,7 @@ Tool = Literal[
     "all_gather_perf",
     "reduce_scatter_perf",
     "broadcast_perf",
+    "reduce_perf",
     "alltoall_perf",
     "sendrecv_perf",
     "dcgmi",

@@ -1,0 +1,1 @@
+"""Running the benchmarks that tuning asks for."""

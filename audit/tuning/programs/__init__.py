@@ -1,0 +1,1 @@
+"""Programs that run on nodes, passed to their Python as an argument."""

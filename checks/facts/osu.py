@@ -1,0 +1,66 @@
+"""The tables of the OSU micro-benchmarks."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+MAX_LINE_CHARS = 500
+LATENCY, BANDWIDTH = "latency", "bandwidth"
+
+_TITLE = re.compile(r"# ?OSU (?:MPI|NCCL)\S* (.*?) ?Test\b", re.IGNORECASE)
+_LAUNCHER_TAG = re.compile(r"\s*(?:\[\d+,\d+\]<std(?:out|err)>:|\d+: )")
+_NUMBER = re.compile(r"\d{1,15}(?:[.,]\d{1,9})?")
+_KINDS = {
+    "latency": LATENCY,
+    "bandwidth": BANDWIDTH,
+    "allreduce latency": "all_reduce",
+    "allgather latency": "all_gather",
+    "reduce_scatter latency": "reduce_scatter",
+    "broadcast latency": "broadcast",
+    "reduce latency": "reduce",
+    "scatter latency": "scatter",
+    "gather latency": "gather",
+    "all-to-all personalized exchange latency": "all_to_all",
+}
+
+
+@dataclass
+class OsuTable:
+    title: str
+    kind: str | None
+    """`latency`, `bandwidth` or a collective; None for a test that says nothing of these."""
+    rows: list[tuple[int, float]] = field(default_factory=list)
+    """Bytes, with microseconds, or with MB/s for `bandwidth`."""
+    bad_line: int | None = None
+    """The first row that is unreadable or failed its validation."""
+
+
+def parse_osu(text: str) -> list[OsuTable]:
+    tables: list[OsuTable] = []
+    for number, whole in enumerate(text.split("\n"), 1):
+        tag = _LAUNCHER_TAG.match(whole)
+        line = whole[tag.end() if tag else 0 :][:MAX_LINE_CHARS]
+        words = line.split()
+        if title := _TITLE.search(" ".join(words)):
+            tables.append(OsuTable(title[1], _KINDS.get(title[1].lower())))
+        elif (
+            tables
+            and words
+            and words[0].isdecimal()
+            and (len(words) == 1 or not words[1].isalpha() or _odd(words))
+        ):
+            _take_row(tables[-1], words, number)
+    return tables
+
+
+def _odd(words: list[str]) -> bool:
+    return words[1].lower() in ("nan", "inf")
+
+
+def _take_row(table: OsuTable, words: list[str], number: int) -> None:
+    readable = len(words) > 1 and _NUMBER.fullmatch(words[0]) and _NUMBER.fullmatch(words[1])
+    value = float(words[1].replace(",", ".")) if readable else math.nan
+    if value > 0 and "fail" not in map(str.lower, words):
+        table.rows.append((int(words[0]), value))
+    elif value != 0:
+        table.bad_line = table.bad_line or number
