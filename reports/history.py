@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import islice
 
 from msgspec import Struct
 
@@ -61,16 +62,17 @@ def review_lines(review: Review, now: datetime, everything: bool, unicode: bool)
     trends = [_trend(each, BARS if unicode else ASCII_BARS) for each in review.trends]
     for title, lines, most in (
         ("Open findings", list(finding_lines(review.open)) or ["none"], SHOWN_FINDINGS),
-        ("Changes, newest first", list(_changes(review.changes)) or ["none"], SHOWN_CHANGES),
+        ("Changes, newest first", _changes(review.changes) if review.changes else ["none"], SHOWN_CHANGES),
         (f"Trends{of}", trends if len(runs) > 1 else [], len(trends)),
         (f"Rising over the last {RISING_RUNS} runs", list(map(_rise, review.rising)), SHOWN_RISES),
         ("Runs, newest first", list(map(describe_run, reversed(runs))), SHOWN_RUNS),
         ("Other fleets, for --fleet", [f"{x.name}:{x.source}" for x in review.other_fleets], SHOWN_RUNS),
     ):
-        shown = lines if everything else lines[:most]
-        yield from map(printable, ["", f"{title}:", *shown] if lines else [])
-        if more := len(lines) - len(shown):
-            yield f"... and {more:,} more; add --verbose"
+        rest = iter(lines)
+        shown = list(islice(rest, None if everything else most))
+        yield from map(printable, ["", f"{title}:", *shown] if shown else [])
+        if next(rest, None):
+            yield "... and more; add --verbose"
 
 
 def _changes(changes: Sequence[Change]) -> Iterator[str]:

@@ -124,7 +124,7 @@ def review(path: Path, name: str | None, nodes: set[str] | None, days: int) -> R
         series = list(fleet.measures(since.timestamp(), None if nodes else usual))
         changes = [x for x in fleet.changes(since.timestamp()) if not nodes or x.node in nodes]
         findings = [x for x in fleet.ledger().open_findings() if not nodes or x.node in nodes]
-        if nodes and not (changes or findings) and all(nodes.isdisjoint(x.judged) for _, x in series):
+        if nodes and not (changes or findings) and all(nodes.isdisjoint(x.nodes) for _, x in series):
             raise InputError(f"no run of {fleet.name} in these {days} days took in {fold(nodes)}", path)
         return Review(
             fleet=FleetLabel(fleet.name, fleet.source),

@@ -13,13 +13,13 @@ from railcheck.checks.model.vitals import Vitals
 
 
 class Measures(Struct):
-    """One run's point in each trend. Every value is by node."""
+    """One run's point in each trend. Lists are in the order of `nodes`: a year of them reads quickly."""
 
+    nodes: list[str]
     findings: dict[Status, dict[str, int]]
-    errors: dict[str, dict[str, int]]
-    """By kind: new since the node was last seen. A node that cannot be compared is absent."""
-    risk: dict[str, float]
-    judged: list[str]
+    errors: dict[str, list[int | None]]
+    """By kind: new since the node was last seen. None where it cannot be compared."""
+    risk: list[float | None]
 
 
 class Ledger(Struct):
@@ -80,7 +80,8 @@ class Ledger(Struct):
                 if before and kind in before.errors:
                     start = 0 if _rebooted(before, now) else before.errors[kind]
                     errors.setdefault(kind, {})[node] = max(0, total - start)
-        return Measures(findings, errors, run.risk, run.nodes)
+        columns = {kind: [counts.get(node) for node in run.nodes] for kind, counts in errors.items()}
+        return Measures(run.nodes, findings, columns, [run.risk.get(node) for node in run.nodes])
 
 
 def _rebooted(before: Vitals, now: Vitals) -> bool:

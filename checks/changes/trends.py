@@ -1,6 +1,6 @@
 """Findings, errors and risk over a series of runs."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -39,14 +39,18 @@ def trends(series: Series, nodes: Collection[str] | None = None) -> list[Trend]:
 
 
 def _values(measures: Measures, nodes: Collection[str] | None) -> Iterator[tuple[str, str, float | None]]:
-    def among(values: Mapping[str, float]) -> Collection[float]:
-        return values.values() if nodes is None else [values[node] for node in nodes if node in values]
+    places = None if nodes is None else [at for at, node in enumerate(measures.nodes) if node in nodes]
 
-    took_part = nodes is None or any(node in nodes for node in measures.judged)
+    def among(values: Sequence[float | None]) -> list[float]:
+        chosen = values if places is None or not values else [values[at] for at in places]
+        return [each for each in chosen if each is not None]
+
     for status, title in FINDING_TITLES.items():
-        yield title, "", sum(among(measures.findings.get(status, {}))) if took_part else None
+        by_node = measures.findings.get(status, {})
+        total = sum(count for node, count in by_node.items() if nodes is None or node in nodes)
+        yield title, "", None if places == [] and not total else total
     for kind, title in ERROR_KINDS.items():
-        counts = among(measures.errors.get(kind, {}))
+        counts = among(measures.errors.get(kind, []))
         yield title, "new in each run", sum(counts) if counts else None
     yield RISK, "highest, 0-100", max(among(measures.risk), default=None)
 
@@ -56,12 +60,13 @@ def rises(series: Series) -> list[Rise]:
     first: dict[tuple[str, str], tuple[datetime, float]] = {}
     last: dict[tuple[str, str], float] = {}
     for at, measures in series:
-        quantities: dict[str, Mapping[str, float]] = {RISK: measures.risk}
-        quantities |= {title: measures.errors.get(kind, {}) for kind, title in ERROR_KINDS.items()}
+        quantities: dict[str, Sequence[float | None]] = {RISK: measures.risk}
+        quantities |= {title: measures.errors.get(kind, []) for kind, title in ERROR_KINDS.items()}
         for title, values in quantities.items():
-            for node, value in values.items():
-                first.setdefault((node, title), (at, value))
-                last[node, title] = value
+            for node, value in zip(measures.nodes, values, strict=False):
+                if value is not None:
+                    first.setdefault((node, title), (at, value))
+                    last[node, title] = value
     found = (Rise(*key, before, last[key], at) for key, (at, before) in first.items() if last[key] > before)
     return sorted(filter(_is_clear, found), key=lambda each: (each.title == RISK, each.before - each.now))
 

@@ -115,7 +115,7 @@ def test_errors_are_counted_since_last_seen_and_a_growing_rate_stands_out():
     ledger, totals = Ledger(), [("a", 900), ("a", 905), ("b", 20), ("b", 120)]
     runs = [seen(day, vitals={"n1": Vitals(x[0], 0, {"rdma": x[1]})}) for day, x in enumerate(totals)]
     series = [(run.created, ledger.advance(run)[1]) for run in runs]
-    assert [each.errors.get("rdma", {}).get("n1") for _, each in series] == [None, 5, 20, 100]
+    assert [each.errors.get("rdma", [None])[0] for _, each in series] == [None, 5, 20, 100]
     assert [(each.node, each.before, each.now) for each in rises(series)] == [("n1", 5, 100)]
 
 
