@@ -17,7 +17,7 @@ from railcheck.audit.workflows.conclude import Run
 from railcheck.audit.workflows.probing_runs import ProbeRequest
 from railcheck.audit.workflows.progress import Progress
 from railcheck.audit.workflows.site import Site
-from railcheck.checks.facts.acceptance import JOURNAL, WORKFLOW_LABEL, journal_in
+from railcheck.checks.facts.acceptance import WORKFLOW_LABEL, journal_in, journal_name
 from railcheck.checks.facts.probes.plan import Plan, Probing, as_capture
 from railcheck.checks.model.acceptance import Attempt, Journal
 from railcheck.checks.model.fact import Unseen
@@ -109,7 +109,7 @@ def _open(run: Path) -> tuple[SnapshotFolder, Journal]:
     if WORKFLOW_LABEL not in snapshot.manifest.labels or snapshot.manifest.source != "live":
         raise InputError("is not a run of `railcheck audit --profile acceptance`", run)
     try:
-        return snapshot, journal_in([snapshot.read(Scope.PROBE, JOURNAL)])
+        return snapshot, journal_in(snapshot.read(Scope.PROBE, journal_name(snapshot.manifest.nodes)))
     except Unseen as cause:
         raise InputError(f"{cause}; begin the test again", run) from cause
 
@@ -128,7 +128,7 @@ def _last_unfinished(nodes: list[str]) -> Path:
 def _as_begun(request: AcceptanceRequest, snapshot: SnapshotFolder) -> AcceptanceRequest:
     """The request with the run's own scope. The inventory is today's, as a run may be a stranger's."""
     manifest, asked, probing = snapshot.manifest, request.audit, Probing()
-    probing.take(snapshot.read(Scope.PROBE, as_capture(Plan(nodes=())).name))
+    probing.take(snapshot.read(Scope.PROBE, as_capture(Plan(nodes=tuple(manifest.nodes))).name))
     if (plan := probing.plan) is None:
         raise InputError("the plan of its probes is lost; begin the test again", snapshot.run)
     if missing := set(manifest.nodes).difference(asked.site.inventory.nodes):

@@ -1,7 +1,6 @@
 """One attempt, step by step. The journal is stored after each step, so that none is done twice."""
 
-import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime, timezone
 from time import monotonic
 
@@ -13,8 +12,9 @@ from railcheck.audit.workflows.acceptance_retest import repeat_paths, stand_ins,
 from railcheck.audit.workflows.acceptance_watch import Watch
 from railcheck.audit.workflows.audit import Audit
 from railcheck.audit.workflows.probing_runs import ProbeRequest, live_session
-from railcheck.checks.facts.acceptance import journal_capture
+from railcheck.checks.facts.acceptance import contract, journal_capture
 from railcheck.checks.facts.probes.plan import Plan, Stage, Trial, as_capture
+from railcheck.checks.facts.probes.reading import Reading
 from railcheck.checks.model.acceptance import Journal
 from railcheck.checks.rules.rates import duration
 from railcheck.inventory.hosts import fold
@@ -30,7 +30,6 @@ STAGES: dict[Stage, Callable[[Session, list[str]], None]] = {
     "coupling": probing.coupling,
 }
 PASSIVE, READ_AGAIN = "passive", "read-again"
-TERMS = ("profiles", "thresholds", "waivers", "fabric", "tenants", "checks")
 
 
 class Course:
@@ -65,6 +64,8 @@ class Course:
                 session.leave_out(name, why)
             number = max(1, attempt.passes)
             while self._pass(session, number) and attempt.probed_s < attempt.soak_s:
+                self._leave_out_failed(session)
+                self._watch.put_behind(each.trial for each in _readings(session) if each.trial)
                 number += 1
         attempt.ended = datetime.now(timezone.utc)
         self._journal.standing = []
@@ -83,13 +84,16 @@ class Course:
             self._watch.observe(f"after pass {number}")
             self._watch.paused = False
             self._done(step)
-        readings = (each for its in session.readings.values() for each in its)
-        measured = any(each.cycle == session.cycle and each.value is not None for each in readings)
-        return measured and not (attempt.nodes and all(map(self._watch.why_failed, attempt.nodes)))
+        measured = any(x.cycle == session.cycle and x.value is not None for x in _readings(session))
+        left = [x for x in attempt.nodes if x not in attempt.left_out and not self._watch.why_failed(x)]
+        return measured and bool(left or not attempt.nodes)
 
     def _stage(self, session: Session, stage: Stage) -> None:
         attempt = self._attempt
-        self._leave_out_failed(session)
+        # Once only: half a stage's results may blame a partner, and other nodes would pair differently.
+        if (begun := f"{session.cycle}/{stage}/begun") not in attempt.steps:
+            self._leave_out_failed(session)
+            self._done(begun)
         names = self._nodes_for(stage)
         soak = f", {duration(attempt.probed_s)} into the soak" if attempt.soak_s and attempt.probed_s else ""
         self._say(f"Pass {attempt.passes}, {stage}: {counted(len(names), 'node')}{soak}")
@@ -100,16 +104,16 @@ class Course:
         attempt.probed_s += monotonic() - began
         if stage == "burn-in":
             self._watch.forget(names)
-        self._watch.observe(f"after {stage} in pass {attempt.passes}")
+        # After the last stage comes a reading, which is judged anyway.
+        if names and stage != "coupling":
+            self._watch.observe(f"after {stage} in pass {attempt.passes}")
 
     def _leave_out_failed(self, session: Session) -> None:
         attempt = self._attempt
         loaded = (name for name in attempt.loaded if name not in attempt.left_out)
         failed = {name: why for name in loaded if (why := self._watch.why_failed(name))}
         if failed:
-            # Stored first, so that a resumed stage pairs the same nodes.
             attempt.left_out |= failed
-            self._save()
             self._say(f"Leaving out {fold(failed)}, which failed")
         for name, why in failed.items():
             session.leave_out(name, why)
@@ -134,11 +138,9 @@ class Course:
 
     def _record_terms(self) -> None:
         snapshot, site = self._audit.snapshot, self._audit.request.site
-        snapshot.manifest.inventory = stored = site.stored_inventory
+        snapshot.manifest.inventory = site.stored_inventory
         snapshot.save_manifest()
-        nodes = map(site.inventory.node, snapshot.manifest.nodes)
-        terms = [stored.get(name) for name in TERMS], [(each.hardware, each.thresholds) for each in nodes]
-        digest = hashlib.sha256(msgspec.json.encode(terms, order="sorted")).hexdigest()[:16]
+        digest = contract(site.inventory, snapshot.manifest).digest
         if digest not in self._attempt.terms:
             self._attempt.terms.append(digest)
 
@@ -154,6 +156,10 @@ class Course:
 
     def _save(self) -> None:
         self._audit.snapshot.add(journal_capture(self._journal))
+
+
+def _readings(session: Session) -> Iterator[Reading]:
+    return (each for its in session.readings.values() for each in its)
 
 
 def _stage_of(trial: Trial) -> Stage:

@@ -1,5 +1,6 @@
 """Reading the nodes and the fabric all through an acceptance test, and keeping what each reading showed."""
 
+import copy
 from collections.abc import Iterable
 
 from railcheck.audit.collect.fleet import Collector
@@ -9,13 +10,14 @@ from railcheck.audit.workflows.audit import Audit
 from railcheck.audit.workflows.counters import EarlierCounters
 from railcheck.audit.workflows.parallel import map_in_order
 from railcheck.audit.workflows.probing_runs import after_load
-from railcheck.checks.engine.judge import NodeOutcome
+from railcheck.checks.engine.judge import Judge, NodeOutcome
 from railcheck.checks.engine.needs import need
 from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.probes.plan import Trial
 from railcheck.checks.model.acceptance import Journal, Replacement, Sighting
 from railcheck.checks.model.part import Part
 from railcheck.checks.model.result import GRAVITY, PROBLEMS, Result, ResultKey, Results
-from railcheck.checks.model.snapshot import Capture, Scope
+from railcheck.checks.model.snapshot import Capture, Manifest, Scope, Snapshot
 from railcheck.reports.signoff.decision import fails
 
 
@@ -27,9 +29,30 @@ def parts_in(results: Results) -> dict[str, list[Part]]:
     return results.section("parts", dict[str, list[Part]]) or {}
 
 
+class _Recent:
+    """The snapshot without the trials of passes that are over, so that a soak's last pass is as quick."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.past: set[str] = set()
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._snapshot.manifest
+
+    def names(self, scope: Scope) -> list[str]:
+        return [x for x in self._snapshot.names(scope) if scope is not Scope.PROBE or x not in self.past]
+
+    def read(self, scope: Scope, name: str) -> Capture:
+        return self._snapshot.read(scope, name)
+
+
 class Watch:
     def __init__(self, audit: Audit, journal: Journal) -> None:
-        self._audit, self._judge, self._snapshot = audit, audit.judge, audit.snapshot
+        self._audit, self._snapshot, self._recent = audit, audit.snapshot, _Recent(audit.snapshot)
+        catalogue = copy.copy(audit.judge.catalogue)
+        catalogue.sections = {"parts": catalogue.sections["parts"]}
+        self._judge = Judge(self._recent, catalogue, audit.judge.inventory)
         self._journal, self._attempt = journal, journal.attempts[-1]
         self._outcomes: dict[str, NodeOutcome] = {}
         self._failures: dict[str, list[Result]] = {}
@@ -57,6 +80,10 @@ class Watch:
         """These nodes have been read anew."""
         for name in names:
             self._outcomes.pop(name, None)
+
+    def put_behind(self, trials: Iterable[Trial]) -> None:
+        """Whom these failed has been left out already."""
+        self._recent.past.update(each.name for each in trials)
 
     def observe(self, when: str) -> None:
         """Judge the run as it stands, and note in the journal what a later reading could hide."""
@@ -118,7 +145,7 @@ class Watch:
                     attempt.replaced.append(Replacement(name, old, new))
 
     def _read_subnets(self, first: bool) -> None:
-        audit, snapshot, judge = self._audit, self._snapshot, self._judge
+        audit, snapshot, judge = self._audit, self._snapshot, self._audit.judge
         commands = judge.catalogue.commands(Scope.SUBNET, judge.checks)
         sampled = {each.name for each in commands if each.sampled}
         before = {name: snapshot.read(Scope.SUBNET, name) for name in snapshot.names(Scope.SUBNET)}

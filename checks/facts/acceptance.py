@@ -1,6 +1,7 @@
 """The journal that an acceptance test keeps in its snapshot, and the contract that a run was judged by."""
 
-from collections.abc import Iterable, Iterator
+import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -13,23 +14,34 @@ from railcheck.inventory.model import Inventory, Node
 from railcheck.inventory.section import Section
 
 JOURNAL = "acceptance"
-"""The name of its capture, and of the label that holds it."""
+"""The label that holds it."""
 WORKFLOW_LABEL = "staged"
 """In the manifest of a run that must have a journal."""
+LOST = "the journal of the acceptance test is missing or damaged"
+TERMS = {"profiles", "thresholds", "waivers", "fabric", "tenants", "checks"}
 
 
 class _Header(msgspec.Struct):
     format: int
 
 
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
+
+
+def journal_name(nodes: list[str]) -> str:
+    """Shards that are merged keep a journal each."""
+    return f"{JOURNAL}.{_digest(nodes)}"
+
+
 def journal_capture(journal: Journal) -> Capture:
-    return Capture(Scope.PROBE, JOURNAL, labels={JOURNAL: msgspec.json.encode(journal).decode()})
+    name = journal_name(journal.attempts[0].nodes)
+    return Capture(Scope.PROBE, name, labels={JOURNAL: msgspec.json.encode(journal).decode()})
 
 
-def journal_in(captures: Iterable[Capture]) -> Journal:
-    text = next((each.labels[JOURNAL] for each in captures if JOURNAL in each.labels), None)
-    if text is None:
-        raise Unseen("the journal of the acceptance test is missing or damaged")
+def journal_in(capture: Capture) -> Journal:
+    if (text := capture.labels.get(JOURNAL)) is None:
+        raise Unseen(LOST)
     try:
         if msgspec.json.decode(text, type=_Header).format > JOURNAL_FORMAT:
             raise Unseen("a newer railcheck kept the journal of the acceptance test")
@@ -43,9 +55,11 @@ def journal_in(captures: Iterable[Capture]) -> Journal:
 
 @derives
 def journal(probes: ProbeCaptures, manifest: Manifest) -> Journal:
-    if WORKFLOW_LABEL not in manifest.labels and all(each.name != JOURNAL for each in probes.captures):
-        raise Unseen("not asked for", not_asked=True)
-    return journal_in(probes.captures)
+    kept = [journal_in(each) for each in probes.captures if each.name.startswith(f"{JOURNAL}.")]
+    if not kept:
+        raise Unseen(LOST) if WORKFLOW_LABEL in manifest.labels else Unseen("not asked for", not_asked=True)
+    in_order = sorted((x for each in kept for x in each.attempts), key=lambda x: x.started.timestamp())
+    return Journal(attempts=in_order, faded=[x for each in kept for x in each.faded])
 
 
 @publishes("acceptance")
@@ -63,7 +77,9 @@ def contract(inventory: Inventory, manifest: Manifest) -> Contract:
         for nodes in alike.values()
         for first in nodes[:1]
     ]
-    return Contract(terms, _settings(inventory.fabric), manifest.only, list(inventory.checks.skip))
+    stated = inventory.model_dump(mode="json", include=TERMS, exclude_defaults=True)
+    digest = _digest([stated, [(each.hardware, each.thresholds) for each in terms]])
+    return Contract(terms, _settings(inventory.fabric), manifest.only, list(inventory.checks.skip), digest)
 
 
 def _settings(section: Section) -> dict[str, object]:

@@ -36,7 +36,7 @@ class Attempt(Struct, kw_only=True):
     paths: list[str] = []
     """Earlier trials that did badly with no node to blame, and are run again."""
     terms: list[str] = []
-    """A digest of the contract, thresholds and waivers, and another for each change of them in mid-test."""
+    """The digest of each contract that it ran under."""
     first_cycle: int = 0
     passes: int = 0
     """How often all the stages were begun."""
@@ -96,3 +96,5 @@ class Contract(Struct):
     fabric: dict[str, object]
     only: list[str]
     turned_off: list[str]
+    digest: str
+    """Changes with any profile, threshold or waiver."""

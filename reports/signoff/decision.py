@@ -81,7 +81,7 @@ def _of_the_test(results: Results, contract: Contract | None) -> list[str]:
     attempts, said = results.section("acceptance", list[Attempt]), []
     if not attempts:
         said.append("This run is no acceptance test: `railcheck audit --profile acceptance` makes one.")
-    elif attempts[-1].ended is None:
+    elif any(each.ended is None for each in attempts):
         said.append("The test did not run to its end: `--resume` continues it.")
     if contract is None:
         return [*said, "The results do not hold the contract: judge the run again with `railcheck analyze`."]
@@ -109,6 +109,6 @@ def _reservations(results: Results, contract: Contract | None) -> list[str]:
         said.append(
             f"The contract sets no floors for {','.join(loose)}: only link rates and peers judged speed."
         )
-    if len({digest for each in attempts for digest in each.terms}) > 1:
+    if contract and any(digest != contract.digest for each in attempts for digest in each.terms):
         said.append("The contract, thresholds or waivers changed after the test began.")
     return said

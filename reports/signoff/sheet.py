@@ -67,7 +67,7 @@ def sheet(results: Results) -> Sheet:
         _table("Contract", "", ("Profile", "Nodes", "Terms"), _terms(results.section("contract", Contract))),
         _table("Attempts", "", ("Attempt", "When", "Nodes", "Course"), _attempts(attempts)),
     ]
-    if attempts[1:]:
+    if any(each.first_cycle for each in attempts):
         columns = ("Before attempt", "Result", "Check", "Where", "Finding")
         tables.append(_table("Before the retests", "", columns, _earlier(attempts)))
         columns = ("Before attempt", "Node", "Part", "Old serial", "New serial")

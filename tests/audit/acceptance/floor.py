@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import yaml
 
 from railcheck.audit.transport.replay import ReplayTransport
+from railcheck.checks.facts.fabric.cabling import IBNETDISCOVER
 from railcheck.checks.model.snapshot import Scope
 from railcheck.fakes.sim.cluster import Cluster
 from railcheck.fakes.sim.machine import Machine
@@ -90,12 +91,13 @@ class Floor:
             hook(event)
 
     def names(self, scope):
-        return [each.name for each in capture_rest(self.cluster) if each.scope is scope]
+        self.subnets = {each.name: each for each in capture_rest(self.cluster) if each.scope is scope}
+        return list(self.subnets)
 
     def read(self, scope, name):
         if scope is Scope.NODE:
             return capture_node(self.cluster.by_name[name])
-        return next(each for each in capture_rest(self.cluster) if each.name == name)
+        return self.subnets[name]
 
 
 class Wires(ReplayTransport):
@@ -108,6 +110,12 @@ class Wires(ReplayTransport):
             self.floor.happens(node.name)
             self.floor.reads.append(node.name)
         return super().answer(node, commands)
+
+    def _subnet(self, node, command):
+        # One sweep serves all the commands of a reading.
+        if command.name == IBNETDISCOVER.name:
+            self.sweep = super()._subnet(node, command)
+        return self.sweep
 
 
 class Bench(SimulatedBench):
@@ -130,8 +138,8 @@ class Bench(SimulatedBench):
         return self.floor.doctor(trial, records) if self.floor.doctor else records
 
 
-def open_floor(folder, railcheck, monkeypatch, nodes=6, design="hgx-h100"):
-    floor = Floor(folder, railcheck, Cluster(nodes, design))
+def open_floor(folder, railcheck, monkeypatch, nodes=5):
+    floor = Floor(folder, railcheck, Cluster(nodes))
     workflows = "railcheck.audit.workflows"
     monkeypatch.setattr(f"{workflows}.audit.open_transport", lambda *_: Wires(floor))
     monkeypatch.setattr(f"{workflows}.probing_runs.LiveBench", lambda *given: Bench(floor, given[4]))

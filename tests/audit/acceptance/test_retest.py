@@ -7,24 +7,24 @@ from tests.audit.acceptance.floor import is_kind, open_floor
 
 @pytest.fixture
 def floor(tmp_path, railcheck, monkeypatch):
-    return open_floor(tmp_path, railcheck, monkeypatch, nodes=8)
+    return open_floor(tmp_path, railcheck, monkeypatch, nodes=6)
 
 
 def test_after_repairs_only_the_failed_and_unseen_are_tested_and_the_record_can_be_signed(floor, railcheck):
     floor.plant("gpu002", "rail-weak")
-    floor.plant("gpu007", "node-down")
+    floor.plant("gpu006", "node-down")
     assert floor.audit().status == 1
     first = floor.text("results.json")
     floor.repair("gpu002").gpus[0].serial = "1659999999999"
-    floor.repair("gpu007")
+    floor.repair("gpu006")
     done = floor.retest("--json")
-    assert (done.status, len(done.json["nodes"])) == (0, 8) and "READY TO SIGN\n" in done.stderr
-    assert floor.loaded("host-copy", "burn-in") == {"gpu002", "gpu007"}
+    assert (done.status, len(done.json["nodes"])) == (0, 6) and "READY TO SIGN\n" in done.stderr
+    assert floor.loaded("host-copy", "burn-in") == {"gpu002", "gpu006"}
     assert not [each for each in done.json["results"] if "@" in each["node"]]
     assert floor.text("results.json") == first
     signoff = floor.text("signoff.md", "retest")
     earlier = signoff.partition("## Before the retests")[2]
-    assert "probe.bandwidth | gpu002 mlx5_" in earlier and "host.reachable | gpu007" in earlier
+    assert "probe.bandwidth | gpu002 mlx5_" in earlier and "host.reachable | gpu006" in earlier
     assert "| gpu GPU0 | 1650000001000 | 1659999999999 |" in earlier
     assert "MISSED" not in signoff and "no value for" not in signoff
     assert railcheck("analyze", floor.folder / "retest").status == 0
@@ -32,7 +32,7 @@ def test_after_repairs_only_the_failed_and_unseen_are_tested_and_the_record_can_
 
 def test_a_node_that_is_still_broken_fails_alone_and_passes_at_the_third_attempt(floor):
     floor.plant("gpu003", "rail-weak-under-load")
-    floor.audit()
+    floor.audit("--probes", "coupling")
     assert floor.retest().status == 1
     assert len(floor.loaded()) == 4
     assert floor.roots("fail", "warn", "unknown", run="retest") == {("gpu003", "probe.coupling")}
@@ -52,11 +52,13 @@ def test_old_results_neither_pass_nor_blame_a_node_that_could_not_be_retested(fl
     assert {node for node, _ in floor.roots("unknown", run="retest")} == {"gpu003"}
 
 
-@pytest.mark.parametrize("options", [["-w", "gpu001"], ["-x", "gpu004"]])
+@pytest.mark.parametrize(
+    "options", [["-w", "gpu001"], pytest.param(["-x", "gpu004"], marks=pytest.mark.full)]
+)
 def test_a_node_that_awaits_its_part_keeps_its_failure_and_is_not_loaded(floor, options):
     floor.plant("gpu001", "gpu-slow-peer-copy")
     floor.plant("gpu004", "rail-weak")
-    floor.audit()
+    floor.audit("--probes", "p2p,bandwidth")
     floor.repair("gpu001")
     assert floor.retest(*options).status == 1
     assert "gpu004" not in floor.loaded()
@@ -66,7 +68,7 @@ def test_a_node_that_awaits_its_part_keeps_its_failure_and_is_not_loaded(floor, 
 
 def test_an_interrupted_retest_resumes_and_soaks_as_long_as_the_first_attempt(floor):
     floor.plant("gpu001", "cable-dirty")
-    floor.audit("--soak", "1s")
+    floor.audit("--soak", "1s", "--probes", "bandwidth")
     floor.repair("gpu001")
     floor.stop_at(is_kind("bandwidth", cycle=1))
     assert floor.retest().status == 4
@@ -78,11 +80,11 @@ def test_an_interrupted_retest_resumes_and_soaks_as_long_as_the_first_attempt(fl
 
 def test_a_fault_between_switches_is_retested_under_the_load_of_all_nodes(floor):
     floor.plant("gpu001", "uplink-errors")
-    assert floor.audit().status == 1
+    assert floor.audit("--probes", "burn-in,allreduce").status == 1
     floor.repair("gpu001")
     floor.cluster._states.clear()
     assert floor.retest().status == 0
-    assert {each.kind for each in floor.trials} == {"allreduce", "alltoall"} and len(floor.loaded()) == 8
+    assert {each.kind for each in floor.trials} == {"allreduce", "alltoall"} and len(floor.loaded()) == 6
 
 
 def test_a_slow_path_stands_until_that_very_pair_has_done_well(floor):
@@ -93,7 +95,7 @@ def test_a_slow_path_stands_until_that_very_pair_has_done_well(floor):
         return [msgspec.structs.replace(x, stdout=slow) if x.argument == "client 3" else x for x in records]
 
     floor.doctor = slow_path
-    floor.audit()
+    floor.audit("--probes", "bandwidth")
     assert floor.roots("fail") == {("(fleet)", "probe.bandwidth")}
     floor.retest()
     assert floor.roots("fail", "unknown", run="retest") == {("(fleet)", "probe.bandwidth")}

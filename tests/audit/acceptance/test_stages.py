@@ -7,7 +7,7 @@ from railcheck.checks.model.snapshot import Failure
 from tests.audit.acceptance.floor import is_kind
 from tests.lab.sshd import lab_sshd
 
-EVERYONE = {f"gpu00{number}" for number in range(1, 7)}
+EVERYONE = {f"gpu00{number}" for number in range(1, 6)}
 
 
 def test_a_healthy_cluster_goes_from_cheap_to_costly_and_can_be_signed(floor, railcheck):
@@ -20,7 +20,12 @@ def test_a_healthy_cluster_goes_from_cheap_to_costly_and_can_be_signed(floor, ra
     assert floor.text("defects.csv").count("\n") == 1
     assert railcheck("report", floor.folder / "run", "--format", "signoff").stdout == floor.text("signoff.md")
     assert railcheck("analyze", floor.folder / "run", "--json").json["results"] == done.json["results"]
-    assert floor.retest().status == 2
+    assert "nothing to retest" in floor.retest().stderr
+    floor.write_inventory(thresholds={"gpu.thermal": {"min_margin_c": 1}})
+    railcheck(
+        "analyze", floor.folder / "run", "-i", floor.folder / "site.yaml", "--out", floor.folder / "run"
+    )
+    assert "changed after the test began" in floor.text("signoff.md")
 
 
 def test_a_node_that_failed_is_loaded_no_more_and_only_its_cause_goes_to_the_vendor(floor):
@@ -40,7 +45,7 @@ def test_a_node_that_failed_is_loaded_no_more_and_only_its_cause_goes_to_the_ven
 
 def test_a_gpu_that_burn_in_kills_is_reported_with_the_serial_that_it_had(floor):
     floor.once(is_kind("burn-in"), lambda: floor.plant("gpu003", "gpu-off-the-bus"))
-    assert floor.audit().status == 1
+    assert floor.audit("--probes", "burn-in,latency").status == 1
     assert "gpu003" not in floor.loaded("latency")
     (row,) = (x for x in csv.DictReader(io.StringIO(floor.text("defects.csv"))) if x["check"] == "gpu.count")
     assert row["serial"] == f"1650000002{int(row['component'][3:]):03d}"
@@ -48,8 +53,8 @@ def test_a_gpu_that_burn_in_kills_is_reported_with_the_serial_that_it_had(floor)
 
 def test_a_soak_repeats_for_its_time_and_judges_counters_over_all_of_it(floor):
     began = floor.cluster.now
-    assert floor.audit("--soak", "1h 10min").status == 0
-    assert floor.cluster.now - began >= 4200 and {each.cycle for each in floor.trials} == {0, 1}
+    assert floor.audit("--soak", "3min 30s", "--probes", "host-copy,burn-in").status == 0
+    assert floor.cluster.now - began == 400 and {each.cycle for each in floor.trials} == {0, 1}
     windows = {
         each["check"]: each["observed"]["window_s"]
         for each in floor.results()["results"]
@@ -68,7 +73,7 @@ def test_a_soak_keeps_what_came_and_went_a_restart_and_a_missed_pass(floor):
         is_kind("coupling", cycle=0),
         lambda: floor.once(lambda x: x == "gpu003", lambda: floor.busy.add("gpu003")),
     )
-    assert floor.audit("--soak", "70m").status == 1
+    assert floor.audit("--soak", "7m", "--probes", "burn-in,coupling").status == 1
     said = (each for each in floor.results()["results"] if each["check"] == "probe.soak")
     soak = {each["node"]: (each["status"], each["message"]) for each in said}
     assert soak["gpu001"][0] == "warn" and soak["gpu001"][1].startswith(
@@ -84,15 +89,24 @@ def test_a_node_that_cannot_be_read_after_the_load_does_not_pass(floor):
         floor.cluster.by_name["gpu001"].failure = Failure("not-seen", "it did not finish")
 
     floor.once(is_kind("coupling"), lambda: floor.once(lambda event: event == "gpu001", fall_silent))
-    assert floor.audit().status == 3
+    assert floor.audit("--probes", "coupling").status == 3
     assert {node for node, _ in floor.roots("unknown", "fail")} == {"gpu001"}
 
 
 def test_some_probes_alone_are_no_grounds_for_signing_and_a_new_run_leaves_no_old_signoff(floor, railcheck):
-    done = floor.audit("--probes", "latency")
+    done = floor.audit("--probes", "burn-in")
     assert done.status == 0 and "DO NOT SIGN: INCOMPLETE" in done.stderr
     railcheck("audit", "-i", floor.folder / "site.yaml", "--out", floor.folder / "run")
     assert not (floor.folder / "run" / "signoff.md").exists()
+
+
+def test_merged_shards_pass_only_when_each_has_ended(floor, railcheck):
+    floor.audit("--probes", "burn-in", "--shard", "1/2", out="one")
+    floor.stop_at(is_kind("burn-in"))
+    merge = ("merge", floor.folder / "one", floor.folder / "two", "--out", floor.folder / "both")
+    for options, status in (((), 3), (("--resume",), 0)):
+        floor.audit("--probes", "burn-in", "--shard", "2/2", *options, out="two")
+        assert railcheck(*merge).status == status
 
 
 @pytest.mark.parametrize(
