@@ -91,8 +91,14 @@ def _local_failure(test: Test, metric: str) -> str:
 
 def _take_row(reading: Reading, test: Test, record: Record, source: str) -> None:
     row = test.row
-    reading.value, reading.tail_us, reading.size_bytes = round(row.value, 3), row.tail_us, row.size_bytes
+    reading.value, reading.tail_us, reading.size_bytes = (
+        float(f"{row.value:.6g}"),
+        row.tail_us,
+        row.size_bytes,
+    )
     reading.evidence = quoted(record, source, [row.line])
+    if not row.value:
+        reading.failure = "perftest moved no data"
 
 
 def of_saved(record: Record, node: str) -> Iterator[Reading]:

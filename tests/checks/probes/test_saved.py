@@ -140,3 +140,8 @@ def test_dcgmi_does_not_pass_when_cut_or_when_it_skipped_the_load():
     for word, status in (("Skip", "unknown"), ("Pass", "pass")):
         text = DCGMI.format(f"| Targeted Stress | {word} - All |")
         assert said(judge_saved(text), "probe.burn-in")[0].status == status
+
+
+def test_no_bandwidth_at_all_fails_without_a_floor():
+    text = text_of("dranet/ib_write_bw-gpu.txt").replace("140.40               0.002092", "0.00   0.000000")
+    assert said(judge_saved(text), "probe.bandwidth")[0].message == "perftest moved no data"
