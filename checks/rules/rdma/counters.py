@@ -6,7 +6,7 @@ from railcheck.checks.facts.rdma.rails import Rails, without_rdma
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
 from railcheck.checks.model.fact import Samples
 from railcheck.checks.model.result import Status
-from railcheck.checks.rules.rates import Growth, duration, growths, window_s
+from railcheck.checks.rules.rates import Growth, Window, duration, growths, window_s
 
 FIX = (
     "Clean and reseat the cable at both ends. If the errors go on, replace it, then try another switch port."
@@ -123,8 +123,21 @@ def _growths(
     if stuck and wide:
         # A twin that shows less than the ceiling was cleared apart from it, or is not kept at all.
         twins = growths(wide, lambda each: each.of(stuck), platform)
-        found |= {key: twin for key, twin in twins.items() if twin.total >= found[key].total}
+        found |= {
+            key: _joined(found[key], twin) for key, twin in twins.items() if twin.total >= found[key].total
+        }
     return found
+
+
+def _joined(narrow: Growth, twin: Growth) -> Growth:
+    """The twin is read only once a counter is full, so what came before is known from the counter alone."""
+    reach_s = twin.longest.seconds if twin.longest else 0
+    earlier = (
+        Window(each.grew + twin.total - narrow.total, each.seconds)
+        for each in narrow.windows
+        if each.grew and each.seconds > reach_s
+    )
+    return Growth(twin.total, (*earlier, *twin.windows))
 
 
 def _judge(

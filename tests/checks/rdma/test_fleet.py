@@ -45,11 +45,11 @@ def test_every_fault_is_found_with_no_contract(fault):
     assert roots(judge(cluster)) == [(planted.check, planted.status.value, planted.node, planted.component)]
 
 
-def a_day_later(per_hour, reboot=False):
+def a_day_later(per_hour, reboot=False, add=500):
     cluster = Cluster(1, "cpu-rdma")
     (machine,) = cluster.machines
     machine.faults.append("failing cable")
-    machine.state(PortErrors).grow("mlx5_0", "symbol_error", per_hour, add=500)
+    machine.state(PortErrors).grow("mlx5_0", "symbol_error", per_hour, add=add)
     before = [replace(x, sample=PREVIOUS_RUN) for x in capture_node(machine).records if x.sample == 1]
     cluster.now += DAY
     if reboot:
@@ -62,6 +62,11 @@ def test_a_slow_error_rate_shows_against_the_previous_run(per_hour, status):
     result = a_day_later(per_hour)
     assert (result.status, result.drain) == (status, status == "fail")
     assert "24 h" in result.message
+
+
+def test_errors_still_show_on_the_night_that_the_counter_fills():
+    result = a_day_later(300, add=62000)
+    assert result.status == "fail" and "24 h" in result.message
 
 
 def test_a_reboot_leaves_only_the_short_window():
