@@ -21,12 +21,15 @@ class Match(Section):
     """Must match all of the finding's component."""
     message: re.Pattern[str] | None = None
     """Must be found in its message."""
+    fix: re.Pattern[str] | None = None
+    """Must be found in its own fix, so that the steps only add to advice that they agree with."""
 
     def matches(self, result: Result) -> bool:
         return bool(
             result.check == self.check
             and (not self.component or self.component.fullmatch(result.component or ""))
             and (not self.message or self.message.search(result.message))
+            and (not self.fix or self.fix.search(result.fix or ""))
         )
 
 

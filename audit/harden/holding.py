@@ -51,7 +51,7 @@ def _drain(job: Job, runs_slurmd: dict[str, bool]) -> dict[str, str]:
             known = slurm.states()
     except slurm.SlurmError as error:
         return {name: advice.format(error) for name, slurmd in runs_slurmd.items() if slurmd or name in known}
-    refusals = {}
+    refusals: dict[str, str] = {}
     for name, slurmd in runs_slurmd.items():
         if name not in known:
             refusals |= {name: advice.format("Slurm has no node of this name")} if slurmd else {}

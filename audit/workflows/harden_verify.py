@@ -1,17 +1,21 @@
 """Whether fixes worked: their checks are run again, and what they changed is read back."""
 
+from dataclasses import replace
 from datetime import datetime, timezone
 
 from railcheck.audit.harden.holding import holding
 from railcheck.audit.harden.job import Job
 from railcheck.audit.harden.remote import NoAnswerError, Reading
 from railcheck.audit.harden.survey import differences, unmade
+from railcheck.audit.store.journal import Phase
 from railcheck.audit.store.runs import save_results
 from railcheck.audit.workflows.audit import AuditRequest, start_audit
 from railcheck.audit.workflows.conclude import judge_all
 from railcheck.audit.workflows.harden import Request, start_job
 from railcheck.audit.workflows.progress import silent
+from railcheck.checks.engine.catalogue import Catalogue
 from railcheck.checks.model.result import PROBLEMS, Result, Status
+from railcheck.checks.model.risk import Risk
 from railcheck.playbooks.book import playbook_of
 from railcheck.playbooks.outcomes import Outcomes, State
 from railcheck.playbooks.plan import Fix
@@ -57,7 +61,7 @@ def judge(job: Job, applied: dict[str, list[Fix]]) -> Failures:
             if state is State.FAILED:
                 failures.setdefault(node, []).append((fix, detail))
             waits = state in (State.WAITING_REBOOT, State.WAITING_RESTART)
-            phase = "verified" if state is State.VERIFIED else "waiting" if waits else "applied"
+            phase: Phase = "verified" if state is State.VERIFIED else "waiting" if waits else "applied"
             if phase != entry.phase:
                 job.journal.mark(node, fix.name, phase)
     return failures
@@ -77,7 +81,8 @@ def _audit(job: Job, applied: dict[str, list[Fix]]) -> dict[str, list[Result]]:
         return {}
     # Beside the journal, so that a run of a few checks is not taken for last night's audit.
     out = job.journal.folder / "runs" / f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}"
-    request = AuditRequest(job.site, list(applied), job.connection, job="verify", out=out, only=checks)
+    site = replace(job.site, catalogue=_checks_alone(job.site.catalogue))
+    request = AuditRequest(site, list(applied), job.connection, job="verify", out=out, only=checks)
     with start_audit(request, silent) as audit:
         audit.read_nodes(request.nodes)
     results = judge_all(audit.judge)
@@ -86,6 +91,12 @@ def _audit(job: Job, applied: dict[str, list[Fix]]) -> dict[str, list[Result]]:
     for result in results.results:
         by_node.setdefault(result.node, []).append(result)
     return by_node
+
+
+def _checks_alone(catalogue: Catalogue) -> Catalogue:
+    """Without risk and the published sections, for which most of a full audit would be collected."""
+    extras = {id(each) for each in (*catalogue.sections.values(), *catalogue.providers.get(Risk, ()))}
+    return Catalogue(each for each in catalogue.declared if id(each) not in extras)
 
 
 def _verdict(fix: Fix, results: list[Result], reading: Reading, epoch: str) -> tuple[State, str]:

@@ -43,8 +43,8 @@ playbooks:
   - id: card
     title: Reseat or replace a card
     findings:
-      - {check: pcie.link}
-      - {check: pcie.errors}
+      - {check: pcie.link, fix: (?i)reseat}
+      - {check: pcie.errors, fix: (?i)reseat}
     why: A link that trains low or counts errors limits everything behind it.
     steps:
       - Drain the node, and save `lspci -vvv -s ADDRESS`, which has the slot and serial number, for the vendor.
@@ -54,12 +54,12 @@ playbooks:
   - id: cable
     title: Clean, reseat or replace a cable
     findings:
-      - {check: rdma.cable}
-      - {check: rdma.rate, message: Gb/s|lanes}
-      - {check: rdma.port, message: (?i)polling|disabled|is down}
-      - {check: rdma.counters, message: (?i)symbol|link_downed|error_recovery|rcv_errors|crc}
-      - {check: fabric.errors, message: Symbol|LinkDowned|LinkErrorRecovery|PortRcvErrors}
-      - {check: fabric.link, message: (?i)runs at|trained|is down|no link}
+      - {check: rdma.cable, fix: (?i)replace}
+      - {check: rdma.rate, fix: (?i)reseat (the|or replace the) cable|reseat it at both ends}
+      - {check: rdma.port, fix: (?i)reseat (the|or replace the) cable|reseat it at both ends}
+      - {check: rdma.counters, fix: (?i)reseat (the|or replace the) cable|reseat it at both ends}
+      - {check: fabric.errors, fix: (?i)reseat (the|or replace the) cable|reseat it at both ends}
+      - {check: fabric.link, fix: (?i)reseat (the|or replace the) cable|reseat it at both ends}
     why: One bad cable slows every collective that crosses it.
     steps:
       - Drain the node at its end, if it has one, and note both ends' ports and the cable's serial number.

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from railcheck.audit.store.journal_plans import save_plan
 from railcheck.checks.engine.catalogue import builtin
 from railcheck.checks.engine.judge import Judge
+from railcheck.fakes.sim.simulator import faults
 from railcheck.playbooks.book import playbook_of, playbooks
 from railcheck.playbooks.fixes import planner
 from railcheck.playbooks.plan import flaws
@@ -99,11 +100,13 @@ def test_fabric_manager_is_started_only_if_it_fits_the_driver():
         ("torus-routing-on-a-tree", "routing"),
         ("no-sharp-library", "sharp"),
         ("roce-paused", "switch-pfc"),
+        ("symbol-errors", "cable"),
         ("congested-uplink", None),
+        ("counter-saturated", None),
     ],
 )
 def test_a_guided_fix_has_steps_and_evidence_that_reports_share(fault, playbook):
-    snapshot = broken(fault, design=ROCE if "roce" in fault else "hgx-h100", nodes=4)
+    snapshot = broken(fault, design=faults()[fault].designs[0], nodes=4)
     plan = plan_of(snapshot)
     (advice,) = plan.advice
     assert (plan.fixes, advice.playbook, bool(advice.findings[0].evidence)) == ((), playbook, True)
