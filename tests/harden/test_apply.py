@@ -3,6 +3,8 @@
 import gzip
 import shutil
 
+import pytest
+
 from railcheck.audit.store.journal_plans import save_plan
 from railcheck.inventory.model import Inventory
 from railcheck.playbooks.changes import MARK
@@ -170,6 +172,7 @@ def test_a_failed_canary_stops_everything(admin_of, no_slurm):
     assert [admin.fleet.state(node) for node in ("n1", "n2")] == originals
 
 
+@pytest.mark.full
 def test_busy_nodes_are_skipped_and_batches_stop_at_the_budget(admin_of, no_slurm):
     admin = admin_of(6)
     admin.fleet.stand_in("nvidia-smi", "[ ! -e /run/busy ] || echo 4242")

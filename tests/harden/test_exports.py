@@ -93,8 +93,8 @@ def ansible(admin, *options):
     return done.stdout
 
 
-@pytest.mark.parametrize("thorough", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_real_ansible_reaches_the_same_state(admin, thorough):
+@pytest.mark.full
+def test_real_ansible_reaches_the_same_state(admin):
     admin.fleet.write("etc/nccl.conf", "NCCL_IB_HCA={{lookup('pipe','id')}}")
     original = admin.fleet.state()
     assert "transport-settings:NCCL_IB_HCA" in [fix["name"] for fix in admin.plan(CHECKS)["fixes"]]
@@ -103,14 +103,12 @@ def test_real_ansible_reaches_the_same_state(admin, thorough):
     (admin.folder / "play.yaml").write_text(
         admin.railcheck("harden", "plan", run, "--format", "ansible").stdout
     )
-    if thorough:
-        assert ("changed=0" in ansible(admin, "--check"), admin.fleet.state()) == (True, original)
+    assert ("changed=0" in ansible(admin, "--check"), admin.fleet.state()) == (True, original)
     assert "changed=1" in ansible(admin)
     by_ansible = admin.fleet.state()
     assert set(admin.harden("apply").states.values()) == {"unchanged"}
-    if thorough:
-        assert "changed=0" in ansible(admin)
-        ansible(admin, "-e", "railcheck_rollback=true")
-        assert admin.fleet.state() == original
-        admin.harden("apply")
-        assert admin.fleet.state() == by_ansible
+    assert "changed=0" in ansible(admin)
+    ansible(admin, "-e", "railcheck_rollback=true")
+    assert admin.fleet.state() == original
+    admin.harden("apply")
+    assert admin.fleet.state() == by_ansible
