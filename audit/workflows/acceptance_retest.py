@@ -7,6 +7,7 @@ it. What it measured together with other nodes still vouches for them: there it 
 
 from collections.abc import Iterator
 from datetime import datetime, timezone
+from statistics import mode
 
 from msgspec.structs import replace
 
@@ -71,7 +72,9 @@ def prepare_retest(
         raise InputError(f"its snapshot is damaged: {probes.damaged[0]}", earlier.run)
     doubts = _doubts(probes, request.site.inventory)
     paths = [x for x in doubts if between and x.kind != "coupling" and x.nodes[1:] and healthy >= {*x.nodes}]
-    partners = _partners(again, healthy, probes) | {x for each in paths if not each.level for x in each.nodes}
+    # The ends of a path need partners too, or its failure would fall on them.
+    ends = {name for each in paths if not each.level for name in each.nodes}
+    partners = ends | _partners([*again, *sorted(ends)], healthy - ends, probes)
     whole_fabric = any(each.level for each in doubts) or any(
         each.node in between and is_passive(each) and _unsettled(each.status) for each in results.results
     )
@@ -110,9 +113,10 @@ def _doubts(probes: Probing, inventory: Inventory) -> Doubts:
 def _partners(again: list[str], healthy: set[str], probes: Probing) -> set[str]:
     """Of each hardware a healthy majority, spread over the fleet, so that no partner is left in doubt."""
     chosen: set[str] = set()
-    kinds = [probes.target(name).peers for name in again]
+    # A node that was never read is taken to be like most.
+    usual = mode(probes.target(name).peers for name in sorted(healthy)) if healthy else ""
+    kinds = [probes.target(name).peers or usual for name in again]
     for kind in set(kinds):
-        # A node that was never read has no known hardware.
         alike = sorted(name for name in healthy if probes.target(name).peers == kind) or sorted(healthy)
         wanted = 2 * kinds.count(kind) + 1
         chosen.update(alike[:: max(1, len(alike) // wanted)][:wanted])

@@ -22,7 +22,8 @@ from railcheck.reports.signoff.decision import fails
 
 
 def is_passive(result: Result) -> bool:
-    return not result.check.startswith("probe.")
+    """It rests on a reading, which the next one replaces. Risk is judged against the probes."""
+    return not result.check.startswith(("probe.", "risk."))
 
 
 def parts_in(results: Results) -> dict[str, list[Part]]:

@@ -80,7 +80,7 @@ def _of_findings(results: Results) -> list[str]:
 def _of_the_test(results: Results, contract: Contract | None) -> list[str]:
     attempts, said = results.section("acceptance", list[Attempt]), []
     if not attempts:
-        said.append("This run is no acceptance test: `railcheck audit --profile acceptance` makes one.")
+        said.append("This run was not made by `railcheck audit --profile acceptance`.")
     elif any(each.ended is None for each in attempts):
         said.append("The test did not run to its end: `--resume` continues it.")
     if contract is None:

@@ -46,8 +46,9 @@ def sheet(results: Results) -> Sheet:
         ),
         _table(
             "Measurements",
-            "Each node counts with its worst GPU or rail. The spread is lowest / median / highest. Where "
-            "limits differ between nodes the most lenient is shown; the checks apply each node's own.",
+            "Each node counts with its worst GPU or rail. The spread is lowest / median / highest. A "
+            "threshold is the stricter of the contract's floor (or what the links are due) and a share of the "
+            "peers' median. Where it differs between nodes, the most lenient is shown.",
             ("Criterion", "Threshold", "Measured spread", "Within the threshold", "Result"),
             map(_cells, measured_rows(results)),
         ),
@@ -120,8 +121,9 @@ def _not_tested(run: Digest) -> Iterator[Cells]:
             yield _named(cause.hidden_checks), cause.where, f"because of {cause.first.check}: {cause.message}"
     nodes = {node.name for node in run.results.nodes}
     skipped: dict[tuple[str, str], set[str]] = {}
+    judged = {each.check for each in run.results.results if each.status is not Status.SKIP}
     for each in run.results.results:
-        if each.status is Status.SKIP:
+        if each.status is Status.SKIP and (each.node in nodes or each.check not in judged):
             skipped.setdefault((each.check, each.message), set()).add(each.node)
     alike: dict[tuple[str, str], list[str]] = {}
     for (check, why), names in skipped.items():

@@ -64,7 +64,7 @@ OBSTACLES = {
     "did not run to its end": lambda: changed(accepted(), "acceptance", list[Attempt], ended=None),
     "Only some checks": lambda: changed(accepted(), "contract", Contract, only=["pcie"]),
     "no contract for": lambda: accepted(groups={"all": {"hosts": "gpu[001-004]"}}),
-    "no acceptance test": lambda: msgspec.structs.replace(judge_cluster(Cluster(4)), source="live"),
+    "was not made by": lambda: msgspec.structs.replace(judge_cluster(Cluster(4)), source="live"),
     "do not hold the contract": lambda: msgspec.structs.replace(accepted(), details={}),
 }
 

@@ -20,7 +20,7 @@ def test_after_repairs_only_the_failed_and_unseen_are_tested_and_the_record_can_
     done = floor.retest("--json")
     assert (done.status, len(done.json["nodes"])) == (0, 6) and "READY TO SIGN\n" in done.stderr
     assert floor.loaded("host-copy", "burn-in") == {"gpu002", "gpu006"}
-    assert not [each for each in done.json["results"] if "@" in each["node"]]
+    assert not [each for each in done.json["results"] if "@" in each["node"] and each["status"] != "skip"]
     assert floor.text("results.json") == first
     signoff = floor.text("signoff.md", "retest")
     earlier = signoff.partition("## Before the retests")[2]
