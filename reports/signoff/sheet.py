@@ -47,7 +47,7 @@ def sheet(results: Results) -> Sheet:
         _table(
             "Measurements",
             "Each node counts with its worst GPU or rail. The spread is lowest / median / highest. A "
-            "threshold is the stricter of the contract's floor (or what the links are due) and a share of the "
+            "threshold is the stricter of the contract's floor (or the links' due) and a share of the "
             "peers' median. Where it differs between nodes, the most lenient is shown.",
             ("Criterion", "Threshold", "Measured spread", "Within the threshold", "Result"),
             map(_cells, measured_rows(results)),

@@ -28,8 +28,8 @@ def accepted(*faults, floors=FLOORS, **settings):
     document = inventory_of(cluster).model_dump(mode="json", exclude_defaults=True) | settings
     document["profiles"]["site"]["floors"] = floors
     results = judge_cluster(cluster, Inventory.model_validate(document))
-    results.source = "live"
-    results.results = [each for each in results.results if not each.check.startswith("probe.")]
+    results.source, off = "live", document.get("checks", {}).get("skip", ())
+    results.results = [each for each in results.results if each.message != "not asked for" or each.check in off]
     ended = results.created + timedelta(hours=1)
     results.publish("acceptance", [Attempt(started=results.created, ended=ended, nodes=[*cluster.by_name])])
     return results
