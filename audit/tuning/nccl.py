@@ -90,7 +90,7 @@ class NcclBench:
             if all(cell in launch for launch in alike):
                 alike.append({})
             next(launch for launch in alike if cell not in launch)[cell] = place
-        times = {}
+        times: dict[int, float] = {}
         for launch in (launch for alike in launches.values() for launch in alike):
             found = self.exercise(Tuning(dict(trials[place] for place in launch.values())), list(launch))
             times |= {place: found[cell] for cell, place in launch.items()}

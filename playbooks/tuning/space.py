@@ -1,6 +1,7 @@
 """The words of tuning: what is timed, with which setting, and what is chosen."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
@@ -39,6 +40,8 @@ class Setting(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Setting":
         """The reverse of `str`. Raises `ValueError`."""
+        if not re.fullmatch(r" *\w+( +\w+=\w+)* *", text, re.ASCII):
+            raise ValueError(text)
         algorithm, *words = text.lower().split()
         named = dict(word.split("=") for word in words)
         protocol, segment, channels = (named.pop(name, "") for name in cls._fields[1:])

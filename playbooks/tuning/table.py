@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from operator import truediv
 from statistics import median
+from typing import Any
 
 from railcheck.inventory.errors import InputError
 from railcheck.playbooks.tuning.space import COLLECTIVES, Cell, Setting, Timings, rows_of
@@ -30,7 +31,7 @@ def records(text: str, needed: str, origin: str) -> Iterator[tuple[int, dict[str
     names: list[str] = []
     separator = ","
     for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip(' ,;\t|"') or line.lstrip('" ').startswith("#"):
+        if not line.strip(' ,;\t|"') or line.lstrip('" ').startswith(("#", "```")):
             continue
         if not names:
             separator = max(",;\t|", key=line.count)
@@ -48,16 +49,28 @@ def records(text: str, needed: str, origin: str) -> Iterator[tuple[int, dict[str
             yield number, dict(zip(names, plain, strict=False))
 
 
+def _whole(text: str) -> int:
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))
+
+
+def _times(text: str) -> list[float]:
+    return [float(word) for word in text.split()]
+
+
 def from_csv(text: str, origin: str) -> Timings:
     timings: Timings = {}
     for number, row in records(text, "time_us", origin):
-        try:
-            cell = Cell(row["collective"].lower(), int(row["ranks"]), int(row["size_bytes"]))
-            setting, times = Setting.parse(row["setting"]), [float(x) for x in row["time_us"].split()]
-        except KeyError as error:
-            raise InputError(f"has no {error.args[0]}", origin, number) from error
-        except ValueError as error:
-            raise InputError(f"cannot read this row: {error}", origin, number) from error
+        values: list[Any] = []
+        for column, read in zip(COLUMNS, (str.lower, _whole, _whole, Setting.parse, _times), strict=True):
+            try:
+                values.append(read(row.get(column, "")))
+            except ValueError as error:
+                raise InputError(
+                    f"cannot read {row.get(column, '')[:40]!r} as {column}", origin, number
+                ) from error
+        cell, setting, times = Cell(*values[:3]), *values[3:]
         if cell.collective not in COLLECTIVES:
             raise InputError(f"{cell.collective!r} is none of {', '.join(COLLECTIVES)}", origin, number)
         if not (

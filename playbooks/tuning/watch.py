@@ -23,6 +23,7 @@ PATTERN_WARM_UP = 8 * WINDOW
 PATTERN_FACTOR = 3
 LEAST_PATTERN_ERROR = 0.05**2
 LEAST_PATTERN_SLOWDOWN = 0.03
+LOG_CAP = math.log(2)
 MINOR_RATIO = 0.05
 
 
@@ -106,7 +107,7 @@ class Reconstruction:
         self._limit = max(PATTERN_FACTOR * float(np.quantile(errors, 0.9)), LEAST_PATTERN_ERROR)
 
     def _capped(self, logs: Iterable[float]) -> NDArray[np.float64]:
-        return np.clip(np.fromiter(logs, float) - self._level, -0.7, 0.7)
+        return np.fromiter(logs, np.float64).clip(self._level - LOG_CAP, self._level + LOG_CAP) - self._level
 
     def is_new(self, logs: Iterable[float]) -> bool:
         window = self._capped(logs) - self._mean

@@ -59,7 +59,6 @@ def compose(first: int, second: int) -> int:
     return a * c % ORDER_MODULUS * 2**15 + (a * d + b) % ORDER_MODULUS
 
 
-@ctypes.CFUNCTYPE(None, ctypes.POINTER(c_int), ctypes.POINTER(c_int), ctypes.POINTER(c_int), c_void_p)
 def compose_buffers(left: Any, right: Any, count: Any, _datatype: Any) -> None:
     # Each rank gives one value throughout, so every element has the same result.
     if count[0]:
@@ -79,7 +78,9 @@ class World:
         self.rank, self.size = rank.value, size.value
         self.shuffle = random.Random(0).shuffle
         self.ordered = c_void_p()
-        mpi.MPI_Op_create(compose_buffers, 0, byref(self.ordered))
+        ints = ctypes.POINTER(c_int)
+        self.callback = ctypes.CFUNCTYPE(None, ints, ints, ints, c_void_p)(compose_buffers)
+        mpi.MPI_Op_create(self.callback, 0, byref(self.ordered))
 
     def handle(self, name: str) -> c_void_p:
         return c_void_p(ctypes.addressof(ctypes.c_char.in_dll(self.mpi, "ompi_mpi_" + name)))

@@ -36,7 +36,7 @@ size = options["-b"]
 while size <= options["-e"]:
     matching = [row[3] for row in rows if row[0] == function and int(row[1]) <= size <= int(row[2])]
     tree = matching[:1] == ["tree"] or f"{function}:tree" in conf.get("NCCL_ALGO", "")
-    time_us = 100 * (1 if not tree else 0.5 if size < 2**16 else 2)
+    time_us = 100 * (1 if not tree else 0.5 if size < 2**16 or fault == "fast" else 2)
     half = f"{time_us} 1.0 1.0 {int(tree and fault == 'corrupt')}"
     print(f"  {size} {size // 4} float sum -1 {half} {half}")
     size *= options["-f"]

@@ -59,19 +59,10 @@ def test_wrong_results_condemn_a_setting_and_a_missing_tool_condemns_none(bench)
 
 
 @pytest.mark.full
-def test_a_whole_run_writes_nccl_conf(railcheck, tmp_path):
-    path = inventory(tmp_path, slurm="never", tools=TOOLS)
-    options = (
-        "--ranks",
-        4,
-        "--max-size",
-        "4K",
-        "--rounds",
-        3,
-        "--force",
-        "--out",
-        tmp_path / "out",
-        "--json",
-    )
-    assert railcheck("tune", "run", "nccl", "-i", path, *options).json["gate"]["gain"]["pct"] == 50
-    assert ";allreduce:tree\n" in (tmp_path / "out/nccl.conf").read_text()
+@pytest.mark.parametrize(("fault", "reason"), [("fast", "faster"), ("", "slows all_reduce of 1 MiB")])
+def test_nccl_conf_is_written_only_if_other_sizes_do_not_pay_for_it(railcheck, tmp_path, fault, reason):
+    path = inventory(tmp_path, slurm="never", tools=TOOLS, env={"FAULT": fault})
+    options = ("--ranks", 4, "--max-size", 16, "--rounds", 3, "--force", "--out", tmp_path / "out", "--json")
+    gate = railcheck("tune", "run", "nccl", "-i", path, *options).json["gate"]
+    assert gate["gain"]["pct"] == 50 and reason in gate["reason"]
+    assert (";allreduce:tree\n" in (tmp_path / "out/nccl.conf").read_text()) == gate["kept"]
