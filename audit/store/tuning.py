@@ -13,7 +13,7 @@ from railcheck.inventory.errors import InputError
 from railcheck.playbooks.tuning.nccl import CONF_FILE, TUNER_FILE
 from railcheck.playbooks.tuning.openmpi import RULES_FILE
 from railcheck.playbooks.tuning.record import ENV_FILE, TUNING_FORMAT, Record, files, flaw
-from railcheck.playbooks.tuning.space import Cell, Env, Setting, Timings, Trial, Tuning
+from railcheck.playbooks.tuning.space import DEFAULT, Cell, Env, Setting, Timings, Trial, Tuning
 from railcheck.playbooks.tuning.table import to_csv
 
 RECORD_FILE, TIMINGS_FILE = "tuning.json", "timings.csv"
@@ -37,7 +37,12 @@ class Cache:
         stored = _Stored(CACHE_FORMAT, key, [], [], [])
         if self.path.exists():
             stored = load_versioned(self.path, _Stored, "format", CACHE_FORMAT)
-        self.runs = {(cell, each): [x or math.inf for x in times] for cell, each, times in stored.runs}
+        # A default that failed is the node's fault, which may have been mended since.
+        self.runs = {
+            (cell, setting): [time_us or math.inf for time_us in times]
+            for cell, setting, times in stored.runs
+            if setting != DEFAULT or all(times)
+        }
         self.refused: set[Trial] = set(stored.refused)
         self.refused_envs: list[Env] = [*stored.refused_envs]
 

@@ -13,7 +13,7 @@ from railcheck.audit.store.tuning import Cache
 from railcheck.audit.transport.overrides import Connection
 from railcheck.audit.tuning.bench import Bench, Placement, Stage
 from railcheck.audit.tuning.nccl import NcclBench
-from railcheck.audit.tuning.nodes import hardware, held
+from railcheck.audit.tuning.nodes import Hardware, hardware, held
 from railcheck.audit.tuning.openmpi import OpenMpiBench
 from railcheck.audit.workflows.site import load_site
 from railcheck.fakes.sim.tuning import SimulatedBench
@@ -24,6 +24,7 @@ from railcheck.playbooks.tuning.record import Conditions
 from railcheck.playbooks.tuning.space import DEFAULT, KIB, MIB, Cell, Setting, Trial, Tuning, grid
 
 SIMULATED_RANKS = 16
+MAX_RANKS_PER_CORE = 4
 BYSTANDER_SIZES_BYTES = (8 * KIB, MIB)
 
 
@@ -90,6 +91,26 @@ class Session:
         return outcome
 
 
+def _fitting_ranks(
+    ranks: Sequence[int], placement: Placement, conditions: Conditions, seen: Hardware
+) -> list[int]:
+    """A large job's trace must not start all its ranks on a few nodes."""
+    room, what = (seen.gpus, "GPUs") if conditions.library == "nccl" else (seen.cores, "cores")
+    counts = sorted(ranks) or [(conditions.ranks_per_node or room) * len(placement.nodes)]
+    if counts[0] < 2:
+        raise InputError(f"a collective needs 2 ranks, and these nodes have {room} {what}")
+    each, most = (
+        placement.of(counts[-1])[1],
+        room * (1 if conditions.library == "nccl" else MAX_RANKS_PER_CORE),
+    )
+    if each > most and not conditions.ranks_per_node:
+        raise InputError(
+            f"{counts[-1]} ranks would put {each} on a node with {room} {what}; "
+            "give more nodes or fewer --ranks, or insist with --ranks-per-node"
+        )
+    return counts
+
+
 @contextmanager
 def open_session(access: Access, conditions: Conditions, ranks: Sequence[int]) -> Iterator[Session]:
     """Without `ranks` there is one for each GPU, or for Open MPI each core."""
@@ -110,11 +131,7 @@ def open_session(access: Access, conditions: Conditions, ranks: Sequence[int]) -
     with held(inventory, access.connection, access.force) as (transport, hold):
         hold.for_launch(nodes, 0)
         seen = hardware(transport, nodes, access.connection.over(inventory.ssh).concurrency)
-        each = conditions.ranks_per_node or (seen.gpus if conditions.library == "nccl" else seen.cores)
-        if not ranks and each * len(nodes) < 2:
-            what = "GPUs" if conditions.library == "nccl" else "cores"
-            raise InputError(f"a collective needs 2 ranks, and these nodes have {each * len(nodes)} {what}")
-        ranks = sorted(ranks) or [each * len(nodes)]
+        ranks = _fitting_ranks(ranks, placement, conditions, seen)
         load = Load(conditions.load, conditions.load_pct) if conditions.load else None
         stage = Stage(transport, hold.for_launch, placement, load, seen.cores)
         bench: Bench = OpenMpiBench(stage, conditions.plain_calls)

@@ -107,7 +107,7 @@ class Reconstruction:
         self._limit = max(PATTERN_FACTOR * float(np.quantile(errors, 0.9)), LEAST_PATTERN_ERROR)
 
     def _capped(self, logs: Iterable[float]) -> NDArray[np.float64]:
-        return np.fromiter(logs, np.float64).clip(self._level - LOG_CAP, self._level + LOG_CAP) - self._level
+        return np.asarray(np.clip(np.fromiter(logs, float) - self._level, -LOG_CAP, LOG_CAP), np.float64)
 
     def is_new(self, logs: Iterable[float]) -> bool:
         window = self._capped(logs) - self._mean

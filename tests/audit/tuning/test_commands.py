@@ -78,6 +78,14 @@ def test_a_tuning_that_turns_bad_is_rolled_back_and_not_tried_again(railcheck, t
     assert load_record(tmp_path).tuning.choices[CELL] != chosen
 
 
+def test_a_broken_default_fails_the_run_until_it_is_mended(railcheck, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(SimulatedBench, "true_us", lambda *_: float("inf"))
+        done = railcheck(*SIMULATE)
+    assert done.status == 1 and "even untuned" in done.stdout
+    assert railcheck(*SIMULATE).status == 0
+
+
 def test_a_map_proposes_settings_for_ranks_that_were_never_searched(railcheck, tmp_path, monkeypatch):
     monkeypatch.setattr("railcheck.playbooks.tuning.predictors.available", lambda: False)
     railcheck(*SIMULATE, "--ranks", "8,16,32,64", "--out", tmp_path)
@@ -87,9 +95,12 @@ def test_a_map_proposes_settings_for_ranks_that_were_never_searched(railcheck, t
     assert railcheck("tune", "map", tmp_path, "--max-penalty", 0).status == 3
 
 
-def test_real_traces_choose_the_cells_or_decline(railcheck):
-    found = railcheck(*SIMULATE, "--trace", corpus("hta/nccl-metadata"), "--json").json
-    assert found["choices"] or "not bound by communication" in found["gate"]["reason"]
+def test_real_traces_choose_the_cells_or_decline(railcheck, monkeypatch):
+    arguments = (*SIMULATE, "--trace", corpus("hta/nccl-metadata"), "--json")
+    assert "not bound by communication" in railcheck(*arguments).json["gate"]["reason"]
+    monkeypatch.setattr("railcheck.playbooks.tuning.workload.MIN_EXPOSED_SHARE", 0.01)
+    choices = railcheck(*arguments, "--model", corpus("hpc-tests/ib")).json["choices"]
+    assert sum(each["weight"] for each in choices) == pytest.approx(1, abs=0.05)
     declined = railcheck(*SIMULATE, "--trace", corpus("hta/cpu-only"), "--json").json
     assert (declined["folder"], declined["search"]) == (None, None)
 

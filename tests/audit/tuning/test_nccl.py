@@ -63,6 +63,6 @@ def test_wrong_results_condemn_a_setting_and_a_missing_tool_condemns_none(bench)
 def test_nccl_conf_is_written_only_if_other_sizes_do_not_pay_for_it(railcheck, tmp_path, fault, reason):
     path = inventory(tmp_path, slurm="never", tools=TOOLS, env={"FAULT": fault})
     options = ("--ranks", 4, "--max-size", 16, "--rounds", 3, "--force", "--out", tmp_path / "out", "--json")
-    gate = railcheck("tune", "run", "nccl", "-i", path, *options).json["gate"]
+    gate = railcheck("tune", "run", "nccl", "-i", path, "--ranks-per-node", 4, *options).json["gate"]
     assert gate["gain"]["pct"] == 50 and reason in gate["reason"]
     assert (";allreduce:tree\n" in (tmp_path / "out/nccl.conf").read_text()) == gate["kept"]

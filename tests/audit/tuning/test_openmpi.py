@@ -139,6 +139,12 @@ def test_beside_a_memory_load(bench):
     assert bench(load=Load("memory", 25)).measure([(Cell("all_reduce", 2, KIB), DEFAULT)])[0] < math.inf
 
 
+def test_a_node_is_not_swamped_with_ranks(railcheck, tmp_path):
+    path = inventory(tmp_path, slurm="never", tools={"mpirun": "false"})
+    done = railcheck("tune", "run", "openmpi", "-i", path, "--ranks", 100_000, "--force")
+    assert done.status == 2 and "would put 100000 on a node" in done.stderr
+
+
 def test_a_missing_mpirun_is_unknown(railcheck, tmp_path):
     path = inventory(tmp_path, slurm="never", tools={"mpirun": "/no/mpirun"})
     done = railcheck("tune", "run", "openmpi", "-i", path, *SMALL)
