@@ -46,7 +46,7 @@ def sheet(results: Results) -> Sheet:
         ),
         _table(
             "Measurements",
-            "Each node counts with its worst GPU or rail. The spread is lowest / median / highest. A "
+            "Each node counts with its worst GPU, rail and pass. The spread is lowest / median / highest. A "
             "threshold is the stricter of the contract's floor (or the links' due) and a share of the "
             "peers' median. Where it differs between nodes, the most lenient is shown.",
             ("Criterion", "Threshold", "Measured spread", "Within the threshold", "Result"),

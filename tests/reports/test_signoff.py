@@ -16,7 +16,6 @@ from tests.lab.browser import open_browser
 from tests.reports.hostile import hostile_results
 from tests.reports.test_text_stays_text import MARKDOWN
 
-
 FLOORS = {"rdma_gbps": 380}
 
 
@@ -29,7 +28,9 @@ def accepted(*faults, floors=FLOORS, **settings):
     document["profiles"]["site"]["floors"] = floors
     results = judge_cluster(cluster, Inventory.model_validate(document))
     results.source, off = "live", document.get("checks", {}).get("skip", ())
-    results.results = [each for each in results.results if each.message != "not asked for" or each.check in off]
+    results.results = [
+        each for each in results.results if each.message != "not asked for" or each.check in off
+    ]
     ended = results.created + timedelta(hours=1)
     results.publish("acceptance", [Attempt(started=results.created, ended=ended, nodes=[*cluster.by_name])])
     return results

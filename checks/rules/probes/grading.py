@@ -66,14 +66,15 @@ def _pairs(results: list[Graded]) -> list[Pair]:
 
 
 def _values(results: list[Graded]) -> dict[str, float]:
-    """Of each node its worst part, and of each part its best result with any partner."""
-    best: dict[End, Graded] = {}
+    """Of each node its worst part and pass, and of each its best result with any partner."""
+    best: dict[tuple[End, int], Graded] = {}
     for each in results:
         ends = each.reading.ends
         for end in ends if len(ends) <= 2 else [End(fold(x.node for x in ends))]:
-            best[end] = max(best.get(end, each), each, key=_merit)
+            key = end, each.reading.cycle
+            best[key] = max(best.get(key, each), each, key=_merit)
     worst: dict[str, Graded] = {}
-    for end, each in best.items():
+    for (end, _), each in best.items():
         if each.reading.value is not None:
             worst[end.node] = min(worst.get(end.node, each), each, key=_merit)
     return {name: each.reading.value or 0 for name, each in sorted(worst.items())}

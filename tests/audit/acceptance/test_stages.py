@@ -1,9 +1,12 @@
 import csv
 import io
+import re
 
+import msgspec
 import pytest
 
 from railcheck.checks.model.snapshot import Failure
+from railcheck.fakes.sim.areas.rdma.counters import Counter, PortErrors
 from tests.audit.acceptance.floor import is_kind
 from tests.lab.sshd import lab_sshd
 
@@ -61,6 +64,31 @@ def test_a_soak_repeats_for_its_time_and_judges_counters_over_all_of_it(floor):
         if each["check"] in ("rdma.counters", "fabric.errors")
     }
     assert windows == dict.fromkeys(("rdma.counters", "fabric.errors"), floor.cluster.now - began + 5)
+
+
+def test_a_long_soak_dilutes_neither_a_burst_of_errors_nor_one_slow_pass(floor):
+    def an_hour_passes():
+        floor.cluster.now += 3600
+
+    def go_bad():
+        floor.plant("gpu002", "powersave-governor")  # The simulator keeps the state of faulty nodes only.
+        counters = floor.cluster.by_name["gpu002"].state(PortErrors).counters["mlx5_3"]
+        before = counters.get("symbol_error", Counter(0, 0, floor.cluster.built))
+        counters["symbol_error"] = Counter(before.base + 200, 0, before.since)
+
+    def slow_once(trial, records):
+        halved = re.sub(r"\b5(\d\.\d\d)\b", r"2\1", records[0].stdout)
+        is_bad = (trial.nodes, trial.cycle) == (("gpu004",), 1)
+        return [msgspec.structs.replace(records[0], stdout=halved)] if is_bad else records
+
+    for cycle in range(3):
+        floor.once(is_kind("host-copy", cycle), an_hour_passes)
+    floor.once(is_kind("host-copy", 2), go_bad)
+    floor.doctor = slow_once
+    floor.audit("--soak", "3h", "--probes", "host-copy")
+    assert floor.roots("fail") == {("gpu002", "rdma.counters"), ("gpu004", "probe.host-copy")}
+    assert "symbol_error on mlx5_3/1 grew by 200 in 62 min" in floor.text("defects.csv")
+    assert "4 of 5 nodes; not gpu004 | MISSED" in floor.text("signoff.md")
 
 
 def test_a_soak_keeps_what_came_and_went_a_restart_and_a_missed_pass(floor):

@@ -165,7 +165,7 @@ def test_counters_from_before_the_load_stay_beside_those_from_after():
 
     records = after_load(read("before"), read("after"), {"ecc"}).records
     kept = [f"{x.command} {x.sample} {x.stdout}" for x in records]
-    assert kept == ["ecc 0 before", "ecc 1 after", "ecc 2 after", "log 0 after"]
+    assert kept == ["ecc 0 before", "ecc 1 before", "ecc 2 after", "ecc 3 after", "log 0 after"]
 
 
 def test_analyze_gives_the_blame_that_the_run_gave(railcheck, tmp_path):
