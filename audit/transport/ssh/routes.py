@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import paramiko
+from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_FAILURE, MSG_CHANNEL_WINDOW_ADJUST
 
 from railcheck.audit.transport.diagnose import diagnose, diagnose_through_proxy, was_shed
 from railcheck.audit.transport.exchange import NotReachedError, Stoppable
@@ -44,12 +45,15 @@ class Route:
 
 
 class Client(paramiko.Transport):
-    """Paramiko's transport, with the two things that it does not let a caller choose or learn."""
+    """Paramiko's transport, with what it does not let a caller choose or learn, and without one race."""
 
     def __init__(self, sock: Any, host_key_algorithms: tuple[str, ...]) -> None:
         self._host_key_algorithms = host_key_algorithms
         self._opening = threading.local()
         self._refusals: dict[int, str] = {}
+        self._sending = threading.Lock()
+        self._closed_channels: set[bytes] = set()
+        """By the server's numbers, as they are sent."""
         super().__init__(sock)
 
     @property
@@ -64,6 +68,24 @@ class Client(paramiko.Transport):
         number: int = super()._next_channel()  # type: ignore[misc]
         self._opening.channel = number
         return number
+
+    def _send_message(self, data: paramiko.Message) -> None:
+        """One thread can send on a channel that another has just closed.
+
+        sshd answers that by ending the connection, and with it every node behind a jump host.
+        """
+        message = data.asbytes()
+        kind, channel = message[0], message[1:5]
+        with self._sending:
+            if MSG_CHANNEL_WINDOW_ADJUST <= kind <= MSG_CHANNEL_FAILURE and channel in self._closed_channels:
+                return
+            if kind == MSG_CHANNEL_CLOSE:
+                self._closed_channels.add(channel)
+            super()._send_message(data)  # type: ignore[misc]
+
+    def _parse_channel_open_success(self, message: paramiko.Message) -> None:
+        self._closed_channels.discard(message.get_remainder()[4:8])
+        super()._parse_channel_open_success(message)  # type: ignore[misc]
 
     def _parse_channel_open_failure(self, message: paramiko.Message) -> None:
         fields = paramiko.Message(message.get_remainder())

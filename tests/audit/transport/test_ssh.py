@@ -7,9 +7,12 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import paramiko
 import pytest
+from paramiko.common import cMSG_CHANNEL_DATA
 
 from railcheck.audit.transport.choose import affordable_concurrency
+from railcheck.audit.transport.ssh.routes import Client
 from railcheck.audit.transport.sshd import new_key
 from railcheck.inventory.model import Inventory
 from tests.lab import require_tool
@@ -174,6 +177,21 @@ def test_many_nodes_share_one_agent_and_one_jump_connection(lab, keys, tmp_path_
             reached = list(pool.map(lambda node: transport.run(node, WHERE, 90).stdout, nodes))
     assert reached == [f"127.1.0.{number}\n" for number in range(10, 22)]
     assert log.read_text().count("Accepted") - before == 12 + 1
+
+
+def test_a_packet_that_loses_the_race_with_its_channels_close_spares_the_connection(lab):
+    with Client(socket.create_connection(("127.1.0.1", lab.sshd.port)), ("ssh-ed25519",)) as client:
+        key = paramiko.Ed25519Key.from_private_key_file(lab.sshd.client_key)
+        client.connect(username=subprocess.getoutput("id -un"), pkey=key)
+        channel = client.open_channel("direct-tcpip", ("127.1.0.2", lab.sshd.port), ("127.0.0.1", 0))
+        late = paramiko.Message(cMSG_CHANNEL_DATA + channel.remote_chanid.to_bytes(4, "big") + b"\0\0\0\1x")
+        channel.close()
+        for _ in range(3):
+            client.global_request("keepalive@openssh.com")
+            client._send_user_message(late)
+        session = client.open_session()
+        session.exec_command("echo alive")
+        assert session.makefile().read() == b"alive\n"
 
 
 @both
