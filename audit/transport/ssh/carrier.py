@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import paramiko
+from paramiko.buffered_pipe import BufferedPipe
 
+from railcheck.audit.transport.base import OnOutput
 from railcheck.audit.transport.envelope import REMOTE_COMMAND
 from railcheck.audit.transport.exchange import CANCELLED, Exchange, NotReachedError, Stoppable, tries
 from railcheck.audit.transport.ssh import routes
@@ -20,10 +22,8 @@ from railcheck.audit.transport.ssh.target import Target, resolve
 from railcheck.checks.model.snapshot import Failure
 from railcheck.inventory.settings.ssh import SshSettings
 
-READ_BYTES = 2**21
-POLL_S = 0.25
-GATHER_S = 0.02
-"""Waking for each packet costs more than reading it."""
+WINDOW_BYTES = 2**31 - 1
+"""It is never refilled, as the exchange's own limit on output comes first."""
 JUMP_FAILURE_KEPT_S = 30
 """So that a thousand nodes behind a dead or refusing jump host do not each try it."""
 
@@ -134,18 +134,39 @@ def _broken_connection_ends_it(client: Client, exchange: Exchange) -> Iterator[N
         raise NotReachedError("dropped", "the connection ended right after the login")
 
 
+class _Tap(BufferedPipe):  # type: ignore[type-arg]
+    """Stands in for a channel's buffer, and hands each packet over in Paramiko's own thread.
+
+    Waking a second thread for a packet costs more than decrypting it.
+    """
+
+    def __init__(self, take: OnOutput, exchange: Exchange, ended: threading.Event) -> None:
+        super().__init__()
+        self._take, self._exchange, self._ended = take, exchange, ended
+        self.error: Exception | None = None
+
+    def feed(self, data: bytes) -> None:
+        if self._ended.is_set():
+            return
+        try:
+            self._take(data)
+        except Exception as error:  # Paramiko would take it for a broken connection.
+            self.error = error
+        if self.error or self._exchange.over:
+            self._ended.set()
+
+    def close(self) -> None:
+        self._ended.set()
+
+
 def _converse(client: Client, exchange: Exchange) -> None:
-    channel = client.open_session()
+    channel, ended = client.open_session(WINDOW_BYTES), threading.Event()
+    channel.in_buffer = stdout = _Tap(exchange.take_stdout, exchange, ended)
+    channel.in_stderr_buffer = _Tap(exchange.take_stderr, exchange, ended)
     channel.exec_command(REMOTE_COMMAND)
     with contextlib.suppress(OSError):  # A shell that has already left may have said why.
         channel.sendall(exchange.payload)
-    channel.settimeout(POLL_S)
-    ended = False
-    while not ended and not exchange.over:
-        time.sleep(GATHER_S)
-        with contextlib.suppress(TimeoutError):
-            data = channel.recv(READ_BYTES)
-            ended = not data
-            exchange.take_stdout(data)
-        while channel.recv_stderr_ready() and not exchange.over:
-            exchange.take_stderr(channel.recv_stderr(READ_BYTES))
+    with exchange.interruptible(ended.set):
+        ended.wait()
+    if stdout.error:
+        raise stdout.error

@@ -31,6 +31,12 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 logging.getLogger("paramiko").propagate = False
 
 
+class _Connection(fabric.Connection):  # type: ignore[misc]
+    """Keeps its attributes to itself. Fabric's writes some to its config, which could then not be shared."""
+
+    __setattr__ = object.__setattr__
+
+
 class Login(paramiko.MissingHostKeyPolicy):
     """The host key policy, transport factory and authentication strategy of one Fabric connection."""
 
@@ -44,7 +50,7 @@ class Login(paramiko.MissingHostKeyPolicy):
             "transport_factory": lambda *_, **__: client,
             "auth_strategy": self,
         }
-        connection = fabric.Connection(
+        connection = _Connection(
             target.hostname, target.user, target.port, _empty_config(), connect_kwargs=arguments
         )
         # Fabric would accept any key. Its client holds none, so every key comes to `missing_host_key`.
@@ -79,7 +85,7 @@ class Login(paramiko.MissingHostKeyPolicy):
         client = Client(route.socket, algorithms)
         client.banner_timeout = client.handshake_timeout = client.auth_timeout = NEVER_S
         # Paramiko's thread would wake ten times a second to see whether it is still wanted.
-        route.socket.settimeout(NEVER_S)
+        route.socket.settimeout(None)
         offer, (kex, ciphers, macs) = client.get_security_options(), self._target.algorithms
         offer.kex = _chosen(tuple(offer.kex), kex)
         offer.ciphers = _chosen(tuple(sorted(offer.ciphers, key=lambda name: "gcm" not in name)), ciphers)
@@ -102,8 +108,9 @@ def _chosen(supported: tuple[str, ...], setting: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(chosen))
 
 
+@cache
 def _empty_config() -> Any:
-    """Fabric is told everything and reads no file. A connection writes to its config, so none is shared."""
+    """Fabric is told everything and reads no file."""
     return fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
 
 
