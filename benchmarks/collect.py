@@ -14,6 +14,7 @@ import argparse
 import json
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -28,20 +29,27 @@ from railcheck.audit.store.snapshots import SnapshotFolder
 from railcheck.audit.transport.choose import open_transport
 from railcheck.audit.transport.overrides import Connection
 from railcheck.checks.engine.catalogue import builtin
-from railcheck.checks.model.command import EACH
+from railcheck.checks.model.command import EACH, Command
 from railcheck.checks.model.snapshot import Capture, Manifest, Outcome, Scope
 from railcheck.inventory.model import Inventory
 
 SAME_ALGORITHMS = "KexAlgorithms curve25519-sha256@libssh.org\nCiphers aes128-gcm@openssh.com\n"
 PATIENCE_S = 900
+TRIAGE_REPEATS = 5
 
 # A fake node runs only railcheck's own exec. This lets the peers in.
 PEER_LOGIN = """case $SSH_ORIGINAL_COMMAND in
   'exec sh -s') ;;
-  collector) PATH=$FAKE_ROOT/bin:$PATH exec /bin/sh "$FAKE_ROOT/collector" ;;
+  node | subnet) PATH=$FAKE_ROOT/bin:$PATH exec /bin/sh "$FAKE_ROOT/$SSH_ORIGINAL_COMMAND.sh" ;;
   *) exec /bin/sh -c "$SSH_ORIGINAL_COMMAND" ;;
 esac
 """
+
+
+def script_of(commands: list[Command]) -> str:
+    node = Inventory().node("any")
+    steps = steps_of(commands, node.profile, Connection(command_timeout_s=PATIENCE_S).over(node.ssh))
+    return collector_script(steps, "auto", "0" * 24)
 
 
 @contextmanager
@@ -50,11 +58,16 @@ def served(nodes: int) -> Iterator[tuple]:
     from railcheck.fakes.sim.cluster import Cluster
     from railcheck.fakes.sim.simulator import snapshot_of
 
-    snapshot, commands = snapshot_of(Cluster(nodes)), builtin().commands(Scope.NODE)
-    with tempfile.TemporaryDirectory() as folder, serve(snapshot, commands, Path(folder)) as fleet:
-        node = Inventory().node("any")
-        steps = steps_of(commands, node.profile, Connection(command_timeout_s=PATIENCE_S).over(node.ssh))
-        (fleet.folder / "collector").write_text(collector_script(steps, "auto", "0" * 24))
+    snapshot = snapshot_of(Cluster(nodes))
+    of_nodes, of_subnets = map(builtin().commands, (Scope.NODE, Scope.SUBNET))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serve(snapshot, of_nodes + of_subnets, Path(folder)) as fleet,
+    ):
+        (fleet.folder / "node.sh").write_text(script_of(of_nodes))
+        (fleet.folder / "subnet.sh").write_text(
+            script_of([x.bound(device="mlx5_0", port="1") for x in of_subnets])
+        )
         fleet.ssh_config.write_text(SAME_ALGORITHMS + fleet.ssh_config.read_text())
         for name in fleet.nodes:
             (fleet.node_folder(name) / "login").write_text(PEER_LOGIN)
@@ -105,8 +118,8 @@ def against_parallel_shells(options: argparse.Namespace) -> None:
         targets, config = ["-f", options.concurrency, "-w", ",".join(fleet.nodes)], f"-F {fleet.ssh_config}"
         wall_s, cpu_s = ours(fleet, options.concurrency)
         peers = [
-            measure("pdsh", ["pdsh", "-S", "-R", "ssh", *targets, "collector"], PDSH_SSH_ARGS_APPEND=config),
-            measure("clush", ["clush", "-S", "-n", "-t", PATIENCE_S, "-o", config, *targets, "collector"]),
+            measure("pdsh", ["pdsh", "-S", "-R", "ssh", *targets, "node"], PDSH_SSH_ARGS_APPEND=config),
+            measure("clush", ["clush", "-S", "-n", "-t", PATIENCE_S, "-o", config, *targets, "node"]),
         ]
     peer_wall_s, peer_cpu_s = min(peers)
     print(f"wall {wall_s / peer_wall_s:.2f} (target 1), CPU {cpu_s / peer_cpu_s:.2f} (0.5) of the faster")
@@ -143,14 +156,16 @@ def against_ansible(options: argparse.Namespace) -> None:
 
 
 def against_bare_ssh(options: argparse.Namespace) -> None:
+    """Triage reads the node and then its subnet, so ssh runs both scripts."""
     with served(1) as (fleet, _):
         (node,), extras_s = fleet.nodes, []
-        for _ in range(3):
-            triage = [sys.executable, "-m", "railcheck", "triage", node, "-F", fleet.ssh_config]
-            triage_s, _ = measure("triage", [*triage, "--out", fleet.folder / "run"])
-            ssh_s, _ = measure("ssh", ["ssh", "-F", fleet.ssh_config, node, "collector"])
+        triage = [sys.executable, "-m", "railcheck", "triage", node, "-F", fleet.ssh_config]
+        ssh = ["ssh", "-F", fleet.ssh_config, node]
+        for _ in range(TRIAGE_REPEATS):
+            triage_s, _ = measure("triage", triage, XDG_STATE_HOME=str(fleet.folder / "state"))
+            ssh_s = sum(measure(f"ssh {script}", [*ssh, script])[0] for script in ("node", "subnet"))
             extras_s.append(triage_s - ssh_s)
-    print(f"triage takes {sorted(extras_s)[1]:.2f} s more than ssh, as the median of 3 (target 1)")
+    print(f"triage takes {statistics.median(extras_s):.2f} s more than ssh, as the median (target 1)")
 
 
 def main() -> None:
