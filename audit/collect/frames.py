@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from railcheck.audit.collect.script import MAX_LISTING_BYTES, Step
@@ -19,8 +19,7 @@ _HEADER = re.compile(rf"(ran|killed|blocked|no-tool|no-root) (\S+) {_SECONDS} {_
 _WORD = re.compile(r"[^ \t\n]+")
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(Struct, frozen=True):
     kind: str
     text: str
     started: float

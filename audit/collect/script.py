@@ -4,9 +4,10 @@ import math
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from importlib import resources
+
+from msgspec import Struct
 
 from railcheck.audit.transport.envelope import PROCESS_FUNCTIONS
 from railcheck.checks.model.command import EACH, Command
@@ -24,8 +25,7 @@ MAX_STDERR_BYTES = 2**14
 MAX_LISTING_BYTES = 2**15
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     """A command as it is asked of one node."""
 
     number: int

@@ -8,8 +8,9 @@ master's LID. So one port sweeps, every port in its sweep is struck off, and the
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from railcheck.checks.engine.facts import Facts
 from railcheck.checks.facts.fabric.cabling import IBNETDISCOVER, Cabling, ibnetdiscover
@@ -31,8 +32,7 @@ class Reads(Protocol):
     def one(self, node: Node, commands: Iterable[Command]) -> Capture: ...
 
 
-@dataclass(frozen=True)
-class Seat:
+class Seat(Struct, frozen=True):
     """A port that a subnet can be read from."""
 
     node: Node

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from railcheck.audit.store.files import write_atomically
 from railcheck.audit.store.runs import ACCEPTANCE_FILES, REPORT_FILES, save_results
-from railcheck.audit.workflows.parallel import map_in_order
+from railcheck.audit.workflows.parallel import map_in_order, rare_collections
 from railcheck.audit.workflows.progress import Progress, silent
 from railcheck.checks.engine.judge import Judge, NodeOutcome
 from railcheck.checks.model.result import Results
@@ -19,6 +19,7 @@ class Run:
     folder: Path | None
 
 
+@rare_collections()
 def judge_all(judge: Judge, progress: Progress = silent) -> Results:
     names = judge.manifest.nodes
 
@@ -31,6 +32,7 @@ def judge_all(judge: Judge, progress: Progress = silent) -> Results:
     return judge.conclude(outcomes())
 
 
+@rare_collections()
 def write_run(folder: Path, results: Results) -> Run:
     save_results(folder, results)
     for name in REPORT_FILES:

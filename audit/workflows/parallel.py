@@ -1,11 +1,11 @@
 """Spreading pure work over the controller's cores."""
 
-import multiprocessing
+import gc
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 A = TypeVar("A")
@@ -13,8 +13,20 @@ R = TypeVar("R")
 
 ITEMS_PER_WORKER = 32
 MAX_WORKERS = 8
+ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 _work: Callable[[Any], Any]
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Spare the cycle collector its walks over millions of objects that are all still in use."""
+    usual = gc.get_threshold()
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def map_in_order(work: Callable[[A], R], items: Sequence[A]) -> Iterator[R]:
@@ -24,6 +36,9 @@ def map_in_order(work: Callable[[A], R], items: Sequence[A]) -> Iterator[R]:
     if workers < 2:
         yield from map(work, items)
         return
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (work,))
     try:
         yield from pool.map(_do, items, chunksize=ITEMS_PER_WORKER // 2)
@@ -34,6 +49,7 @@ def map_in_order(work: Callable[[A], R], items: Sequence[A]) -> Iterator[R]:
 def _start_worker(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
+    gc.freeze()  # A collection would write to every inherited page, and so copy it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.SIG_DFL)
@@ -41,6 +57,8 @@ def _start_worker(work: Callable[[Any], Any]) -> None:
 
 
 def _exit_with_parent() -> None:
+    import multiprocessing
+
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

@@ -13,6 +13,8 @@ from railcheck.checks.model.snapshot import PREVIOUS_RUN, Capture, Record
 T = TypeVar("T")
 Reading = tuple[AnyProvider, Command, list[Record]]
 
+_NOT_YET = object()
+
 
 class Facts:
     """The facts behind one capture.
@@ -50,13 +52,15 @@ class Facts:
 
     def value(self, wanted: Need) -> Any:
         """The fact, or the `Unseen` that says why there is none."""
-        if wanted.fact not in self._known:
+        value = self._known.get(wanted.fact, _NOT_YET)
+        if value is _NOT_YET:
             try:
-                self._known[wanted.fact] = self._work_out(wanted)
+                value = self._work_out(wanted)
             except Unseen as cause:
                 # A fresh copy drops the traceback, which would keep the capture in memory.
-                self._known[wanted.fact] = Unseen(cause.cause, cause.not_asked)
-        return self._known[wanted.fact]
+                value = Unseen(cause.cause, cause.not_asked)
+            self._known[wanted.fact] = value
+        return value
 
     def arguments(self, function: Callable[..., Any]) -> list[Any]:
         """What to call a function with. Raises the cause if a fact that it must have is missing."""
@@ -95,7 +99,7 @@ class Facts:
     def derive(self, provider: AnyProvider) -> Any:
         arguments = self.arguments(provider.function)
         try:
-            return provider(*arguments)
+            return provider.function(*arguments)
         except Unseen:
             raise
         except Exception as error:

@@ -4,17 +4,17 @@ import inspect
 import types
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
+
+from msgspec import Struct
 
 from railcheck.checks.model.fact import Unseen
 
 FactType = Any
 
 
-@dataclass(frozen=True)
-class Need:
+class Need(Struct, frozen=True):
     fact: FactType
     """The type asked for, such as `Gpus` or `Fleet[Gpus]`."""
     wrapper: type | None
@@ -35,7 +35,7 @@ def need(annotation: Any) -> Need:
 
 @cache
 def annotations(function: Callable[..., Any]) -> tuple[Any, ...]:
-    hints = typing.get_type_hints(function)
+    hints = _hints(function)
     names = [
         each.name
         for each in inspect.signature(function).parameters.values()
@@ -52,4 +52,9 @@ def needs_of(function: Callable[..., Any]) -> tuple[Need, ...]:
 
 
 def yielded_by(function: Callable[..., Any]) -> FactType:
-    return typing.get_type_hints(function)["return"]
+    return _hints(function)["return"]
+
+
+@cache
+def _hints(function: Callable[..., Any]) -> dict[str, Any]:
+    return typing.get_type_hints(function)

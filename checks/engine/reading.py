@@ -1,5 +1,7 @@
 """From a command's records to its fact, or to the reason why there is none."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from railcheck.checks.engine.needs import annotations
@@ -10,17 +12,23 @@ from railcheck.checks.model.usable import usable_text
 
 
 def takes_all_records(reader: AnyProvider) -> bool:
-    return bool(annotations(reader.function)[0] == list[Record])
+    return _input_of(reader.function) is list
+
+
+@cache
+def _input_of(function: Callable[..., Any]) -> type:
+    wanted = annotations(function)[0]
+    return list if wanted == list[Record] else str if wanted is str else Record
 
 
 def parse(reader: AnyProvider, command: Command, records: list[Record]) -> Any:
     """The fact in one reading of a command."""
     given: object = records
-    if not takes_all_records(reader):
+    if (wanted := _input_of(reader.function)) is not list:
         text = usable_text(command, records[-1])
-        given = text if annotations(reader.function)[0] is str else records[-1]
+        given = text if wanted is str else records[-1]
     try:
-        return reader(given)
+        return reader.function(given)
     except Unseen:
         raise
     except Exception as error:

@@ -2,11 +2,11 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 
 import msgspec
+from msgspec import Struct
 
 from railcheck.checks.engine.facts import Facts, internal_error
 from railcheck.checks.model.check import Check, Finding, Stage, skipped, unknown
@@ -21,8 +21,7 @@ MIN_INDEXED_CHARS = 100_000
 """In less output, a search for each line of evidence costs less than an index."""
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     check: Check
     stage: Stage
     threshold_names: frozenset[str]

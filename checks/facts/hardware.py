@@ -1,15 +1,15 @@
 """What makes two nodes peers."""
 
 from collections import Counter
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.platform import Platform
 from railcheck.checks.facts.presence import Presence
 from railcheck.checks.model.fact import derives
 
 
-@dataclass(frozen=True)
-class Hardware:
+class Hardware(Struct, frozen=True):
     """Models, never counts: a node that lost a GPU must stay among its peers."""
 
     product: str

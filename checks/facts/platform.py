@@ -1,6 +1,6 @@
 """What kind of machine a node is."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -28,8 +28,7 @@ echo "virt:$(systemd-detect-virt --vm 2>/dev/null)"
 )
 
 
-@dataclass(frozen=True)
-class Platform:
+class Platform(Struct, frozen=True):
     hostname: str
     arch: str
     cpu: str

@@ -1,6 +1,6 @@
 """Which GPUs and RDMA adapters are on the PCI bus, read with no tool, driver or privilege."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -27,8 +27,7 @@ for d in /sys/class/infiniband/*; do [ -e "$d" ] && echo "verbs:${d##*/}"; done
 )
 
 
-@dataclass(frozen=True)
-class Presence:
+class Presence(Struct, frozen=True):
     gpus: dict[str, str]
     """NVIDIA GPUs: PCI address to device id."""
     other_accelerators: dict[str, str]

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.nvlink import NvLinks
 from railcheck.checks.facts.gpu.smi import Gpus
@@ -15,8 +16,7 @@ from railcheck.checks.model.fact import derives
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(Struct, frozen=True):
     hardware: Hardware
     values: dict[tuple[str, str], Any]
     """By profile section and field. What could not be seen is absent."""

@@ -13,7 +13,10 @@ A fact is named by its type. A function asks for facts by annotating its paramet
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar
+
+from msgspec import Struct
 
 from railcheck.checks.model.command import Command
 from railcheck.checks.model.snapshot import Capture
@@ -59,7 +62,10 @@ def reads(
     their outcome. `recognise` tells saved output by its content: a multi-line regular expression
     or a predicate. Parsers of the same fact are tried in the order of their definition.
     """
-    recogniser = re.compile(recognise, re.MULTILINE).search if isinstance(recognise, str) else recognise
+    # Compiled on first use: only saved output needs it.
+    recogniser = (
+        partial(re.search, recognise, flags=re.MULTILINE) if isinstance(recognise, str) else recognise
+    )
     return lambda function: Provider(function, command, recogniser)
 
 
@@ -73,8 +79,7 @@ def publishes(section: str) -> Callable[[Callable[P, T]], Provider[P, T]]:
     return lambda function: Provider(function, section=section)
 
 
-@dataclass(frozen=True)
-class Sample(Generic[T]):
+class Sample(Struct, Generic[T], frozen=True):
     value: T
     at: float
     """Seconds since the epoch by the node's clock; 0 for saved output."""
@@ -97,16 +102,14 @@ class Peers(Fleet[T]):
     """A `Fleet` cut down to nodes of the same hardware. There may be only one."""
 
 
-@dataclass(frozen=True)
-class Subnet:
+class Subnet(Struct, frozen=True):
     """Asking for this, or for a fact of a subnet command, runs a function once per subnet."""
 
     name: str
     labels: dict[str, str]
 
 
-@dataclass(frozen=True)
-class ProbeCaptures:
+class ProbeCaptures(Struct, frozen=True):
     """The raw output of every probe of the run. Asking for it runs a function once."""
 
     captures: list[Capture]

@@ -1,6 +1,5 @@
 """What a run concludes: the content of results.json."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum
 from typing import Any, Literal, TypeVar
@@ -108,8 +107,7 @@ class Results(Struct, kw_only=True):
         self.details[name] = Raw(json.encode(value))
 
 
-@dataclass(frozen=True)
-class Judged:
+class Judged(Struct, frozen=True):
     """The results of all checks. Risk and published sections may ask for it; checks may not."""
 
     results: list[Result]

@@ -1,8 +1,9 @@
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from sys import intern
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.smi import Gpus
 from railcheck.checks.facts.gpu.table import GpuTable
@@ -37,8 +38,7 @@ class Trait(NamedTuple):
     """Saved output does not sort nodes by hardware, so only GPUs of one model are compared."""
 
 
-@dataclass(frozen=True)
-class Build:
+class Build(Struct, frozen=True):
     """The versions that like nodes should share, by component."""
 
     traits: dict[str, Trait]

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from statistics import median
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 V = TypeVar("V", bound=Hashable)
 
@@ -12,8 +13,7 @@ MIN_PEERS = 3
 MAD_TO_SIGMA = 1.4826
 
 
-@dataclass(frozen=True)
-class Consensus(Generic[V]):
+class Consensus(Struct, Generic[V], frozen=True):
     usual: V | None
     """The value of a clear majority. None for one node, two that differ, or a split."""
     agreeing: int
@@ -43,8 +43,7 @@ def consensus(values: Mapping[str, V]) -> Consensus[V]:
     return Consensus(ranked[0][0] if clear else None, first, camps)
 
 
-@dataclass(frozen=True)
-class Spread:
+class Spread(Struct, frozen=True):
     median: float
     sigma: float
     """The median absolute deviation, scaled to match a normal distribution's sigma."""

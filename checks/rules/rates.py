@@ -6,8 +6,9 @@ for name, growth in growths(reads, lambda reading: reading.counters, platform).i
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import Struct
 
 from railcheck.checks.facts.platform import Platform
 from railcheck.checks.model.fact import Sample, Samples
@@ -23,8 +24,7 @@ Uptime = tuple[str, float]
 """The boot id and the seconds since boot at a reading. Unlike the clock, these never step."""
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(Struct, frozen=True):
     grew: int
     seconds: float
 
@@ -41,8 +41,7 @@ class Window:
         return f"{self.grew} in {duration(self.seconds)}"
 
 
-@dataclass(frozen=True)
-class Growth:
+class Growth(Struct, frozen=True):
     total: int
     """The latest count."""
     windows: tuple[Window, ...] = ()

@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.facts.fabric.host_ports import HostPort, HostPorts
 from railcheck.checks.model.fact import Fleet, derives
@@ -27,8 +28,7 @@ class Owner(NamedTuple):
 NOBODY = Owner(None, None, False)
 
 
-@dataclass(frozen=True)
-class Owners:
+class Owners(Struct, frozen=True):
     """Tells whose an adapter is: by GUID where its node was read, otherwise by its description."""
 
     by_guid: Mapping[int, tuple[str, HostPort]]

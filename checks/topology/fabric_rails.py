@@ -7,7 +7,8 @@ the same device names, because one fabric may mix `HCA-1` with `mlx5_0`.
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import natural
 
@@ -17,15 +18,14 @@ Plan = Mapping[str, int]
 FOLLOWING_SHARE = 2 / 3
 
 
-@dataclass(frozen=True)
-class Rails:
-    of_leaf: dict[int, int] = field(default_factory=dict)
+class Rails(Struct, frozen=True):
+    of_leaf: dict[int, int] = {}
     """Numbered from 0. Empty if the fabric is not rail-optimised."""
     hosts: int = 0
     """Hosts with several named ports: those that can show a plan."""
-    strays: dict[str, Plan] = field(default_factory=dict)
+    strays: dict[str, Plan] = {}
     """Hosts that depart from the plan of their neighbours, each with that plan."""
-    ports_of_leaf: dict[int, set[str]] = field(default_factory=dict)
+    ports_of_leaf: dict[int, set[str]] = {}
     """The ports that the plans send to each leaf."""
 
     @property

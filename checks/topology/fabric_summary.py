@@ -1,6 +1,6 @@
 """What results.json says of each subnet, under `details.fabric`."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import natural
 from railcheck.checks.model.fact import Fleet, Unseen, derives, publishes
@@ -9,8 +9,7 @@ from railcheck.checks.topology.fabric import Fabric, Switch, guid_text
 MAX_BUNDLES = 4096
 
 
-@dataclass(frozen=True)
-class SwitchSummary:
+class SwitchSummary(Struct, frozen=True):
     name: str
     guid: str
     level: int
@@ -20,8 +19,7 @@ class SwitchSummary:
     oversubscription: float | None
 
 
-@dataclass(frozen=True)
-class FabricSummary:
+class FabricSummary(Struct, frozen=True):
     kind: str
     levels: int
     oversubscription: float | None

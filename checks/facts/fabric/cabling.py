@@ -3,7 +3,6 @@
 import re
 import sys
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -61,13 +60,12 @@ class Device(Struct, frozen=True, gc=False):
     lid: int
 
 
-@dataclass(frozen=True)
-class Cabling:
-    switches: dict[int, Device] = field(default_factory=dict)
-    adapters: dict[int, Device] = field(default_factory=dict)
+class Cabling(Struct, frozen=True):
+    switches: dict[int, Device] = {}
+    adapters: dict[int, Device] = {}
     """By port GUID. Routers and the switches' aggregation nodes are among them."""
-    cables: list[Cable] = field(default_factory=list)
-    unanswered: list[str] = field(default_factory=list)
+    cables: list[Cable] = []
+    unanswered: list[str] = []
     """The tool's complaints of devices that did not answer the sweep."""
 
     def add(self, one: End, two: End, width: int, speed: str, line: Evidence) -> None:

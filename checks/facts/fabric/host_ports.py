@@ -1,8 +1,9 @@
 """The little that the fabric needs to know of each node: which InfiniBand ports it has."""
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import INFINIBAND
 from railcheck.checks.facts.rdma.rails import NVSWITCH_BRIDGE_GBPS, NVSWITCH_BRIDGE_PORTS, Rails, is_unused
@@ -26,8 +27,7 @@ class HostPort(NamedTuple):
         return f"{self.device}/{self.number}"
 
 
-@dataclass(frozen=True)
-class HostPorts:
+class HostPorts(Struct, frozen=True):
     ports: tuple[HostPort, ...]
 
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.facts.fabric.query import quoted, saved_only, subnet_query
 from railcheck.checks.facts.fabric.speeds import UNKNOWN_SPEED, speed_named
@@ -64,8 +65,7 @@ class LinkLine(NamedTuple):
         return (self.width, self.speed) != (self.best_width, self.best_speed)
 
 
-@dataclass(frozen=True)
-class LinkStates:
+class LinkStates(Struct, frozen=True):
     ports: int
     notable: dict[tuple[int, int], LinkLine]
     """Ports that are not active at their best, by GUID and port."""

@@ -1,7 +1,8 @@
 """A subnet's managers, from `sminfo` and `saquery`."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.fabric.query import subnet_query
 from railcheck.checks.model.fact import Unseen, reads
@@ -34,8 +35,7 @@ _FIELD = re.compile(r"^[ \t]{0,32}(LID|GUID|Priority|SMState)\.+(\w+)", re.MULTI
 _RECORD = "SMInfoRecord dump:"
 
 
-@dataclass(frozen=True)
-class Manager:
+class Manager(Struct, frozen=True):
     lid: int
     guid: int
     priority: int
@@ -43,23 +43,20 @@ class Manager:
     lines: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class SmAnswer:
+class SmAnswer(Struct, frozen=True):
     """What came back from the LID that the local port takes for the master's."""
 
     manager: Manager | None
     lines: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Managers:
+class Managers(Struct, frozen=True):
     """Every manager that the master knows of, itself included."""
 
     managers: tuple[Manager, ...]
 
 
-@dataclass(frozen=True)
-class Services:
+class Services(Struct, frozen=True):
     lines: tuple[str, ...]
 
 

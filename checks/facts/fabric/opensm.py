@@ -1,7 +1,8 @@
 """How an OpenSM on this node routes. Only the routing options leave the node: the file also holds keys."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import SENTINEL_LINE
 from railcheck.checks.model.command import Command, shell
@@ -40,16 +41,14 @@ _OPTION = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Routing:
+class Routing(Struct, frozen=True):
     engine: str | None
     """The first of the list, in lower case; None where it is left to the default."""
     adaptive: bool
     lines: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class OpenSm:
+class OpenSm(Struct, frozen=True):
     instances: tuple[Routing, ...]
     """None on most nodes."""
     unreadable: tuple[str, ...] = ()

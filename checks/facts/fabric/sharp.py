@@ -1,7 +1,8 @@
 """Whether a node has what SHARP needs, and what `sharp_hello` said on it."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -27,13 +28,11 @@ _VERDICT = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class SharpLibrary:
+class SharpLibrary(Struct, frozen=True):
     path: str | None
 
 
-@dataclass(frozen=True)
-class SharpHello:
+class SharpHello(Struct, frozen=True):
     passed: bool
     lines: tuple[str, ...]
 

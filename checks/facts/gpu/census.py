@@ -1,6 +1,6 @@
 """How many GPUs a node has, by each source that can count them."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.smi import Complaints, Gpus
 from railcheck.checks.facts.gpu.table import GpuTable
@@ -12,8 +12,7 @@ from railcheck.checks.topology.pci import PciTree
 from railcheck.inventory.profile import Profile
 
 
-@dataclass(frozen=True)
-class GpuBus:
+class GpuBus(Struct, frozen=True):
     gpus: dict[str, str]
     """NVIDIA GPUs by address, each with the line that shows it."""
     other_accelerators: tuple[str, ...]
@@ -27,8 +26,7 @@ class GpuBus:
         return {address for address in self.gpus if self.drivers.get(address) in ("vfio-pci", "pci-stub")}
 
 
-@dataclass(frozen=True)
-class Census:
+class Census(Struct, frozen=True):
     count: int
     """Every GPU that anything shows, whether or not it works."""
     addresses: tuple[str, ...]

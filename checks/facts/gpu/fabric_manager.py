@@ -1,8 +1,9 @@
 """Fabric Manager, the service that sets up NVSwitches, and the errors in its log."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime
+
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.device import pci_address
 from railcheck.checks.facts.gpu.smi import ADDRESS
@@ -40,8 +41,7 @@ _VERSION = re.compile(r"version is ?: (\d[\d.]{1,20})")
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 
 
-@dataclass(frozen=True)
-class FabricManager:
+class FabricManager(Struct, frozen=True):
     switches: int
     """NVSwitches that the driver holds. Those of Blackwell are not on the PCI bus, and count 0."""
     running: bool | None
@@ -51,8 +51,7 @@ class FabricManager:
     version: str
 
 
-@dataclass(frozen=True)
-class SwitchError:
+class SwitchError(Struct, frozen=True):
     address: str
     code: int
     fatal: bool
@@ -61,8 +60,7 @@ class SwitchError:
     line: str
 
 
-@dataclass(frozen=True)
-class FabricLog:
+class FabricLog(Struct, frozen=True):
     errors: tuple[SwitchError, ...]
 
 

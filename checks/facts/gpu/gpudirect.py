@@ -1,8 +1,9 @@
 """Whether a NIC can read GPU memory directly, and by which means."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from railcheck.checks.facts.host.kernel import Kernel
 from railcheck.checks.facts.host.modules import Modules
@@ -31,16 +32,14 @@ SAVED_DRIVER = Command("nvidia-driver-version", ("cat", DRIVER_VERSION), collect
 _BANNER = re.compile(r"^NVRM version: NVIDIA UNIX [^\n]{0,60}? (\d{3}\.[\d.]{1,10}) ", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class KernelDriver:
+class KernelDriver(Struct, frozen=True):
     version: str
     is_open: bool
     line: str
     dma_buf_backported: bool = False
 
 
-@dataclass(frozen=True)
-class GpuDirect:
+class GpuDirect(Struct, frozen=True):
     path: Literal["peermem", "dma-buf", "none"]
     """What the loaded software allows. Only a probe shows that data takes it."""
     detail: str

@@ -1,7 +1,8 @@
 """The temperature of the air that enters the chassis, from the BMC."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.model.command import Command, Root
 from railcheck.checks.model.fact import Unseen, reads
@@ -28,8 +29,7 @@ _INLET_WORDS = {"inlet", "ambient", "intake"}
 _CHASSIS_WORDS = {"temp", "temperature", "t", "sys", "system", "chassis", "front", "air", "fp"}
 
 
-@dataclass(frozen=True)
-class Inlet:
+class Inlet(Struct, frozen=True):
     temperature_c: float | None
     """None where the node has no means to tell."""
     detail: str

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.smi import LANE
 from railcheck.checks.model.command import Command
@@ -82,8 +83,7 @@ class GpuLinks(NamedTuple):
     links: Links
 
 
-@dataclass(frozen=True)
-class NvLinks:
+class NvLinks(Struct, frozen=True):
     gpus: tuple[GpuLinks, ...]
     """Empty where an older driver prints nothing for GPUs without NVLink."""
 
@@ -100,8 +100,7 @@ class Counter(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True)
-class NvLinkErrors:
+class NvLinkErrors(Struct, frozen=True):
     headings: frozenset[str]
     counts: dict[Counter, int]
     """Those above zero."""

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from railcheck.checks.facts.gpu.device import Gpu, pci_address
@@ -64,8 +64,7 @@ _LOST_LINE, _REFUSAL_LINE = re.compile(_LOST), re.compile(rf"^[ \t]{{0,16}}({_RE
 _COMPLAINT = re.compile(rf"^[ \t]{{0,16}}(?:{_LOST}|{_REFUSAL})", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class LostGpu:
+class LostGpu(Struct, frozen=True):
     index: int | None
     address: str
     line: str
@@ -75,8 +74,7 @@ class LostGpu:
         return (self.address,) if self.index is None else (f"GPU{self.index}", self.address)
 
 
-@dataclass(frozen=True)
-class Complaints:
+class Complaints(Struct, frozen=True):
     """What nvidia-smi said in place of a description."""
 
     lost: tuple[LostGpu, ...]
@@ -84,8 +82,7 @@ class Complaints:
     """The line that says why it could not work at all."""
 
 
-@dataclass(frozen=True)
-class Gpus:
+class Gpus(Struct, frozen=True):
     driver: str
     cuda: str
     """The newest CUDA that the driver supports."""
@@ -102,8 +99,7 @@ class Gpus:
         return next((gpu.names for gpu in self.devices if gpu.label == label), (label,))
 
 
-@dataclass(frozen=True)
-class GpuParts:
+class GpuParts(Struct, frozen=True):
     parts: tuple[Part, ...]
 
 

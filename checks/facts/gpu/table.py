@@ -1,7 +1,8 @@
 """The table that plain `nvidia-smi` prints. It is read from saved output only."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.device import pci_address
 from railcheck.checks.facts.gpu.smi import ADDRESS
@@ -21,8 +22,7 @@ _ANY_ROW = re.compile(rf"\|[ \t]{{0,8}}{ADDRESS}")
 _END = re.compile(r"\| (?:Processes|MIG devices):")
 
 
-@dataclass(frozen=True)
-class TableRow:
+class TableRow(Struct, frozen=True):
     index: int
     address: str
     name: str
@@ -39,8 +39,7 @@ class TableRow:
         return f"GPU{self.index}", self.address
 
 
-@dataclass(frozen=True)
-class GpuTable:
+class GpuTable(Struct, frozen=True):
     driver: str
     rows: tuple[TableRow, ...]
     """Never empty."""

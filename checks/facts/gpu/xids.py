@@ -1,8 +1,9 @@
 """The errors that the GPU and NVSwitch drivers logged, grouped by device and code."""
 
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.device import pci_address
 from railcheck.checks.facts.gpu.xid_codes import (
@@ -49,8 +50,7 @@ class Occurrence(NamedTuple):
     """The driver has since said that the GPU needs no recovery."""
 
 
-@dataclass(frozen=True)
-class Xids:
+class Xids(Struct, frozen=True):
     found: dict[Kind, list[Occurrence]]
     """Oldest first."""
     undercounted: bool

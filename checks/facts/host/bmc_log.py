@@ -1,8 +1,9 @@
 """The BMC's system event log."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime, timezone
+
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command, Root
@@ -36,8 +37,7 @@ _EVENT = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class BmcEvent:
+class BmcEvent(Struct, frozen=True):
     at: float | None
     """By the BMC's clock, taken as UTC. None if it was not set."""
     sensor: str
@@ -46,19 +46,16 @@ class BmcEvent:
     line: str
 
 
-@dataclass(frozen=True)
-class BmcAccess:
+class BmcAccess(Struct, frozen=True):
     missing: str | None
     """Why the node has no event log to read."""
 
 
-@dataclass(frozen=True)
-class SelListing:
+class SelListing(Struct, frozen=True):
     events: tuple[BmcEvent, ...]
 
 
-@dataclass(frozen=True)
-class BmcLog:
+class BmcLog(Struct, frozen=True):
     events: tuple[BmcEvent, ...]
     """Oldest first."""
     missing: str | None = None

@@ -5,8 +5,9 @@ The only files that are read whole are those that railcheck itself installs.
 
 import base64
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from railcheck.checks.facts.host.paging import BALANCING
 from railcheck.checks.facts.stack.settings import FILES, NAMES
@@ -87,16 +88,14 @@ done | sed 's/^/setting:/'
 _FILE = re.compile(r"(/\S+) ([0-7]{1,4}) (\d{1,10}:\d{1,10}) ([A-Za-z0-9+/=]*)")
 
 
-@dataclass(frozen=True)
-class OwnFile:
+class OwnFile(Struct, frozen=True):
     content: bytes
     mode: str
     owner: str
     """As `uid:gid`."""
 
 
-@dataclass(frozen=True)
-class Configuration:
+class Configuration(Struct, frozen=True):
     identity: str
     guests: str
     """What gives devices to guests: `none`, `VFIO` or `SR-IOV`."""
@@ -152,8 +151,7 @@ def configuration(text: str) -> Configuration:
     )
 
 
-@dataclass(frozen=True)
-class Installed:
+class Installed(Struct, frozen=True):
     paths: tuple[str, ...]
 
 

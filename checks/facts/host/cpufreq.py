@@ -1,6 +1,6 @@
 """CPU frequency governors."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -14,8 +14,7 @@ CPUFREQ = Command(
 )
 
 
-@dataclass(frozen=True)
-class CpuFreq:
+class CpuFreq(Struct, frozen=True):
     policies: dict[str, int]
     """How many policies run under each governor. Empty where the kernel does not scale frequency."""
 

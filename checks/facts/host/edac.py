@@ -1,7 +1,8 @@
 """The memory controllers' ECC error counters."""
 
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -23,16 +24,14 @@ done
 )
 
 
-@dataclass(frozen=True)
-class EccCount:
+class EccCount(Struct, frozen=True):
     errors: int
     line: str
     dimms: tuple[str, ...]
     """The labels of the modules that have such errors."""
 
 
-@dataclass(frozen=True)
-class Edac:
+class Edac(Struct, frozen=True):
     corrected: dict[str, EccCount]
     """By controller, since boot. Empty where the kernel has no EDAC driver for the machine."""
     uncorrected: dict[str, EccCount]

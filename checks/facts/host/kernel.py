@@ -1,7 +1,8 @@
 """The running kernel, its command line and the distribution."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -47,8 +48,7 @@ _IMAGE = re.compile(r"BOOT_IMAGE=\S*vmlinu[xz]-(\d{1,2}\.\d{1,3}\.\d\S{0,80})")
 _VERSION = re.compile(r"(\d{1,3})\.(\d{1,3})")
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(Struct, frozen=True):
     release: str
     """As `uname -r` prints it."""
     version: tuple[int, int]

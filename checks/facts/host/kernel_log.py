@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.facts.platform import Platform
 from railcheck.checks.model.command import Command, Root, shell
@@ -108,8 +109,7 @@ class LogEntry(NamedTuple):
     current_boot: bool
 
 
-@dataclass(frozen=True)
-class KernelLog:
+class KernelLog(Struct, frozen=True):
     entries: tuple[LogEntry, ...]
     """Oldest first. Empty if the log was read and holds no such message."""
     omitted: int = 0
@@ -121,20 +121,17 @@ class KernelLog:
         return [(entry, match) for entry in self.entries if (match := pattern.search(entry.text))]
 
 
-@dataclass(frozen=True)
-class RingBuffer:
+class RingBuffer(Struct, frozen=True):
     lines: list[str]
     omitted: int
 
 
-@dataclass(frozen=True)
-class Journal:
+class Journal(Struct, frozen=True):
     lines: list[str]
     omitted: int
 
 
-@dataclass(frozen=True)
-class Syslog:
+class Syslog(Struct, frozen=True):
     lines: list[str]
     zone: str
 

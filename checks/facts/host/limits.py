@@ -2,8 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -38,8 +39,7 @@ _ULIMIT = re.compile(
 _PROC = re.compile(r"Max locked memory {1,20}(unlimited|\d{1,20}) {1,30}\w{1,20} {1,30}bytes")
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(Struct, frozen=True):
     holder: str
     """`login`, a daemon's name, or the domain of a line in limits.conf."""
     kib: float | None
@@ -47,8 +47,7 @@ class Limit:
     line: str
 
 
-@dataclass(frozen=True)
-class Memlock:
+class Memlock(Struct, frozen=True):
     running: tuple[Limit, ...]
     configured: tuple[Limit, ...] = ()
     """What each domain of limits.conf ends up with."""

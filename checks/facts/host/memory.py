@@ -1,9 +1,10 @@
 """NUMA nodes and memory modules."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command, Root
@@ -45,8 +46,7 @@ DMIDECODE = Command(
 SAVED_DMIDECODE = Command("dmidecode-saved", ("dmidecode", "-t", "17"), collected=False)
 
 
-@dataclass(frozen=True)
-class NumaNode:
+class NumaNode(Struct, frozen=True):
     id: int
     cpus: tuple[int, ...]
     """Empty for memory with no CPU of its own: a GPU's on Grace, HBM or CXL."""
@@ -58,8 +58,7 @@ class NumaNode:
     """Where its memory was read, for evidence."""
 
 
-@dataclass(frozen=True)
-class Numa:
+class Numa(Struct, frozen=True):
     nodes: tuple[NumaNode, ...]
     sockets: int | None
     """None in saved `numactl` output."""
@@ -88,8 +87,7 @@ class Dimm(NamedTuple):
     serial: str
 
 
-@dataclass(frozen=True)
-class Dimms:
+class Dimms(Struct, frozen=True):
     modules: tuple[Dimm, ...]
     """Populated slots. Empty where the firmware has no table; in a virtual machine they are made up."""
     empty_slots: tuple[str, ...] = ()
@@ -166,8 +164,7 @@ def lscpu(text: str) -> Numa:
     return Numa(tuple(nodes), int(sockets[0][1]) if sockets else None)
 
 
-@dataclass(frozen=True)
-class MemTotal:
+class MemTotal(Struct, frozen=True):
     """From saved /proc/meminfo, which says nothing of NUMA nodes."""
 
     memory_mib: int

@@ -1,8 +1,9 @@
 """Kernel modules."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -23,8 +24,7 @@ _LSMOD_HEADER = r"^[ \t]{0,8}Module {1,40}Size {1,8}Used by"
 _LSMOD_ROW = re.compile(r"^[ \t]{0,8}(\w+) +\d+ +-?\d+(?: |$)", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Modules:
+class Modules(Struct, frozen=True):
     names: frozenset[str]
     """With underscores. On a live node this includes drivers that are built into the kernel."""
     versions: dict[str, str]

@@ -1,8 +1,9 @@
 """Huge pages, and how the kernel places memory and devices on NUMA nodes."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from railcheck.checks.facts.host.memory import NODES
 from railcheck.checks.facts.presence import MELLANOX, NVIDIA
@@ -41,8 +42,7 @@ done 2>/dev/null
 _POOL = re.compile(r"/(?:node(\d+)/)?hugepages/hugepages-(\d+)kB/nr_hugepages")
 
 
-@dataclass(frozen=True)
-class HugePages:
+class HugePages(Struct, frozen=True):
     transparent: str | None
     """None for a kernel without them."""
     transparent_line: str
@@ -52,8 +52,7 @@ class HugePages:
     """The same by NUMA node, for the nodes that have any."""
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(Struct, frozen=True):
     balancing: bool
     device_nodes: dict[str, int]
     """The NUMA node of each NVIDIA and Mellanox function; -1 where the firmware names none."""

@@ -1,8 +1,9 @@
 """The kernel's counts of PCIe errors (Advanced Error Reporting)."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.facts.pcie.sysfs import FOR_EACH_FUNCTION, bus_files
 from railcheck.checks.facts.platform import BOOT_ID
@@ -44,8 +45,7 @@ class ErrorCounts(NamedTuple):
     line: str
 
 
-@dataclass(frozen=True)
-class Aer:
+class Aer(Struct, frozen=True):
     boot_id: str
     counts: dict[str, ErrorCounts]
     """By address. Empty where the firmware or a hypervisor keeps errors to itself."""

@@ -1,6 +1,6 @@
 """Whether an IOMMU translates the DMA of GPUs and RDMA adapters."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from railcheck.checks.facts.pcie.sysfs import FOR_EACH_FUNCTION, bus_files
 from railcheck.checks.facts.sysfs import read_files
@@ -29,8 +29,7 @@ _TRANSLATING = ("DMA", "DMA-FQ")
 _KNOWN = (*_TRANSLATING, "identity", "unmanaged", "blocked", "none")
 
 
-@dataclass(frozen=True)
-class Iommu:
+class Iommu(Struct, frozen=True):
     units: tuple[str, ...]
     """The IOMMUs that the kernel drives, such as dmar0 (Intel), ivhd0 (AMD) or smmu3.0x... (Arm)."""
     options: tuple[str, ...]

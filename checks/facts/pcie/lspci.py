@@ -1,8 +1,8 @@
 """What lspci says: one live listing, or any number of saved ones put together."""
 
 import re
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from railcheck.checks.facts.pcie.drawing import ROOT_BUS, functions_drawn
@@ -49,8 +49,7 @@ _RECOGNISE = (
 _EMULATED = ("Red Hat, Inc.", "VMware", "Amazon.com", "Google, Inc.", "Hyper-V", "440FX", "XenSource")
 
 
-@dataclass(frozen=True)
-class Lspci:
+class Lspci(Struct, frozen=True):
     functions: dict[str, Function]
     whole: bool
     """It lists the bridges above its devices, so one with no parent is on a root bus."""

@@ -1,8 +1,8 @@
 """The PCI tree and its links as sysfs shows them to anyone, with no tool installed."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from railcheck.checks.facts.pcie.function import Bar, Function, Port, link_of, role_of
@@ -56,8 +56,7 @@ _MEMORY, _PREFETCH, _64_BIT, _UNSET = 0x200, 0x2000, 0x100000, 0x20000000
 _MAX_DEPTH = 64
 
 
-@dataclass(frozen=True)
-class PciSysfs:
+class PciSysfs(Struct, frozen=True):
     functions: dict[str, Function]
 
 

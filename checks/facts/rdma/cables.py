@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache
 
 from msgspec import Struct
@@ -65,10 +64,9 @@ class Cable(Struct, frozen=True, kw_only=True):
     """Evidence, under `ber`, `power`, `length` and `advice`."""
 
 
-@dataclass(frozen=True)
-class Cables:
+class Cables(Struct, frozen=True):
     cables: list[Cable]
-    gaps: list[tuple[str | None, str]] = field(default_factory=list)
+    gaps: list[tuple[str | None, str]] = []
     """What was not seen: the device if it is known, and the cause."""
 
 

@@ -2,7 +2,8 @@
 
 import csv
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import number_in
 from railcheck.checks.facts.rdma.cables import Cable, lane_gbps_in, number
@@ -20,8 +21,7 @@ Row = dict[str, str]
 End = tuple[int, int]
 
 
-@dataclass(frozen=True)
-class FabricCables:
+class FabricCables(Struct, frozen=True):
     cables: list[Cable]
     """One for each end. Both ends of a cable have the same name."""
     gaps: list[str]

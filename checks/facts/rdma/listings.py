@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from railcheck.checks.facts.rdma.adapters import (
@@ -222,8 +223,7 @@ def _verbs_port(device: _Block, port: _Block, state: str) -> Port:
     )
 
 
-@dataclass(frozen=True)
-class Verbs:
+class Verbs(Struct, frozen=True):
     """What libibverbs, and so a job, can open."""
 
     devices: Adapters

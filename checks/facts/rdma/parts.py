@@ -1,6 +1,6 @@
 """The adapters and cables that a vendor can replace."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import Adapters
 from railcheck.checks.facts.rdma.cables import Cables
@@ -8,8 +8,7 @@ from railcheck.checks.model.fact import derives
 from railcheck.checks.model.part import Part
 
 
-@dataclass(frozen=True)
-class RdmaParts:
+class RdmaParts(Struct, frozen=True):
     parts: tuple[Part, ...]
 
 

@@ -1,6 +1,6 @@
 """The InfiniBand partitions that each port belongs to."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import by_device, number_in
 from railcheck.checks.facts.rdma.shell import for_linked_ports
@@ -17,8 +17,7 @@ PKEYS = Command(
 )
 
 
-@dataclass(frozen=True)
-class Partitions:
+class Partitions(Struct, frozen=True):
     keys: dict[str, frozenset[int]]
     """Each port's keys, with their membership bit."""
     lines: dict[str, list[str]]

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from railcheck.checks.facts.presence import Presence, no_rdma
 from railcheck.checks.facts.rdma.adapters import ETHERNET, INFINIBAND, Adapter, Adapters, Port
 from railcheck.checks.model.fact import derives
@@ -23,8 +25,7 @@ USUAL_GBPS = {
 NVSWITCH_BRIDGE_CHIP, NVSWITCH_BRIDGE_PORTS, NVSWITCH_BRIDGE_GBPS = "MT4129", 4, 100
 
 
-@dataclass(frozen=True)
-class Rails:
+class Rails(Struct, frozen=True):
     ports: tuple[Port, ...]
     """The compute ports in rail order, whether they are up or not."""
     others: tuple[Port, ...]

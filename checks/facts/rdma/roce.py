@@ -1,7 +1,6 @@
 """How RoCE ports are set up: their GIDs, flow control and congestion marking."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 
 from msgspec import Struct
@@ -68,8 +67,7 @@ class Qos(Struct, frozen=True):
     lines: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class PortQos:
+class PortQos(Struct, frozen=True):
     ports: dict[str, Qos]
     """By port, or by interface in saved output."""
 
@@ -126,8 +124,7 @@ def mlnx_qos(text: str) -> PortQos:
     return PortQos(ports)
 
 
-@dataclass(frozen=True)
-class GidTable:
+class GidTable(Struct, frozen=True):
     best: dict[str, Gid | None]
     """The RoCE v2 GID of each port that has an Ethernet interface."""
     lines: dict[str, list[str]]

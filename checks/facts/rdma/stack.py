@@ -1,7 +1,8 @@
 """The software between a job and an adapter: the OFED release, bound drivers and device nodes."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.presence import MELLANOX
 from railcheck.checks.facts.sysfs import parse_files, read_files
@@ -34,8 +35,7 @@ _RELEASE = (
 )
 
 
-@dataclass(frozen=True)
-class Ofed:
+class Ofed(Struct, frozen=True):
     name: str = ""
     """Empty where the distribution's own rdma-core is used."""
     version: tuple[int, int] | None = None
@@ -55,15 +55,13 @@ def ofed(records: list[Record]) -> Ofed:
     return Ofed(name, version)
 
 
-@dataclass(frozen=True)
-class DeviceNode:
+class DeviceNode(Struct, frozen=True):
     mode: int
     group: str
     line: str
 
 
-@dataclass(frozen=True)
-class Devices:
+class Devices(Struct, frozen=True):
     nodes: dict[str, DeviceNode]
     """The files of /dev/infiniband, by name."""
     uverbs: dict[str, str]

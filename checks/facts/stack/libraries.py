@@ -1,7 +1,8 @@
 """The shared libraries of the programs that a profile names."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import SENTINEL_LINE
 from railcheck.checks.model.command import EACH, Command, shell
@@ -29,8 +30,7 @@ _LIBRARY = re.compile(r"^[ \t]{0,16}(lib[\w.+-]{1,100}) => (/\S{1,999}|not found
 _SYMBOL_VERSION = re.compile(r"^.{0,999}: version `[\w.]{1,60}' not found.{0,999}$", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Library:
+class Library(Struct, frozen=True):
     name: str
     path: str | None
     """None if it was not found."""
@@ -39,8 +39,7 @@ class Library:
     line: str
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(Struct, frozen=True):
     path: str
     libraries: tuple[Library, ...] = ()
     absent: bool = False
@@ -49,8 +48,7 @@ class Program:
     unseen: str | None = None
 
 
-@dataclass(frozen=True)
-class Programs:
+class Programs(Struct, frozen=True):
     programs: tuple[Program, ...]
     collected: bool = True
 

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from railcheck.checks.facts.sysfs import SENTINEL_LINE
 from railcheck.checks.model.command import EACH, Command, shell
 from railcheck.checks.model.fact import Unseen, reads
@@ -59,8 +61,7 @@ _COMPLETION = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Completion:
+class Completion(Struct, frozen=True):
     status: int
     """The verbs work completion status, such as 12 for retries exceeded."""
     peer: str
@@ -107,8 +108,7 @@ class NcclHost:
         return False if self.gdr_refused and not (self.gdr_offered or self.transports) else None
 
 
-@dataclass(frozen=True)
-class NcclLog:
+class NcclLog(Struct, frozen=True):
     hosts: dict[str, NcclHost]
     """Lines that name no host are under the empty name."""
     host_at: dict[str, str]

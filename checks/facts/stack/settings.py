@@ -1,8 +1,9 @@
 """The node-wide settings that choose NCCL's and UCX's transports. No other variable leaves the node."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -28,8 +29,7 @@ _ASSIGNMENT = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     value: str
     file: str
     line: str
@@ -37,8 +37,7 @@ class Setting:
     """It is indented in a shell script, so it may apply to some users or nodes only."""
 
 
-@dataclass(frozen=True)
-class TransportSettings:
+class TransportSettings(Struct, frozen=True):
     settings: dict[str, Setting]
     """The one that wins, by variable. A value that the shell computes is left out."""
     unreadable: tuple[str, ...] = ()

@@ -1,8 +1,9 @@
 """The versions of the driver, CUDA and NCCL, and how MPI and UCX were built."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from railcheck.checks.facts.sysfs import parse_files, read_files
 from railcheck.checks.model.command import Command
@@ -45,8 +46,7 @@ _MPI_CUDA = re.compile(r"mpi_built_with_cuda_support(?::value:|\" \(current valu
 _MPI_RDMA = re.compile(r"(?:mca:|MCA )(?:pml: ?ucx|btl: ?openib|btl: ?uct|mtl: ?ofi|mtl: ?psm2)\b")
 
 
-@dataclass(frozen=True)
-class Installed:
+class Installed(Struct, frozen=True):
     version: str
     line: str
 
@@ -55,8 +55,7 @@ class Installed:
         return tuple(int(part) for part in re.findall(r"\d{1,6}", self.version))
 
 
-@dataclass(frozen=True)
-class Middleware:
+class Middleware(Struct, frozen=True):
     name: str
     version: str
     """Empty if its tool is installed but did not answer."""
@@ -66,8 +65,7 @@ class Middleware:
     lines: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Stack:
+class Stack(Struct, frozen=True):
     """What is installed system-wide. Containers and environment modules bring their own."""
 
     driver: Installed | None = None

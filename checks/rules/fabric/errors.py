@@ -1,5 +1,6 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.fabric.cabling import End
 from railcheck.checks.facts.fabric.counters import FabricCounters
@@ -24,8 +25,7 @@ RELAYED_FIX = (
 )
 
 
-@dataclass(frozen=True)
-class Symptom:
+class Symptom(Struct, frozen=True):
     counter: str
     side: Side
     text: str

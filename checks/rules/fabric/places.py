@@ -1,8 +1,9 @@
 """Where a finding about a cable belongs: on its host if this run judges it, otherwise on its switch."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from railcheck.checks.facts.fabric.cabling import Cable, End
 from railcheck.checks.model.check import FAIL, WARN, Finding
@@ -14,8 +15,7 @@ from railcheck.inventory.model import Inventory
 from railcheck.inventory.settings.fabric import FabricContract
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(Struct, frozen=True):
     """One end of a cable."""
 
     node: str | None
@@ -29,8 +29,7 @@ class Side:
     """A host's port that is not known to be for storage or management."""
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     sides: tuple[Side, ...]
     """The end that takes the finding comes first. The other is absent if the cabling is not known."""
 
@@ -60,8 +59,7 @@ class Place:
         )
 
 
-@dataclass(frozen=True)
-class Places:
+class Places(Struct, frozen=True):
     fabric: Fabric | None
     owners: Owners
 
@@ -101,8 +99,7 @@ def places(fabric: Fabric | Unseen, owners: Owners) -> Places:
     return Places(None if isinstance(fabric, Unseen) else fabric, owners)
 
 
-@dataclass(frozen=True)
-class Promised:
+class Promised(Struct, frozen=True):
     contract: FabricContract
 
 

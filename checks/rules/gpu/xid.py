@@ -1,5 +1,6 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.fabric_manager import FabricLog
 from railcheck.checks.facts.gpu.smi import Complaints, Gpus
@@ -38,8 +39,7 @@ SYMPATHETIC = (45, *OF_NVLINK, RECOVERY_ACTION_CHANGED)
 """What the other GPUs log when one leaves the bus."""
 
 
-@dataclass(frozen=True)
-class _Judge:
+class _Judge(Struct, frozen=True):
     gpus: Gpus | None
     said: Complaints | None
     recent_s: float

@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.host.bmc_log import BmcEvent, BmcLog
 from railcheck.checks.facts.host.kernel_log import KernelLog, LogEntry, ago
@@ -10,8 +11,7 @@ from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed
 HARDWARE_FIX = "Find the DIMM or CPU with `ras-mc-ctl --errors` or in the BMC's log, and have it replaced."
 
 
-@dataclass(frozen=True)
-class Trouble:
+class Trouble(Struct, frozen=True):
     component: str
     what: str
     pattern: str

@@ -1,7 +1,8 @@
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from statistics import median_high
+
+from msgspec import Struct
 
 from railcheck.checks.facts.host.edac import EccCount, Edac
 from railcheck.checks.facts.host.memory import Dimms, MemTotal, Numa, NumaNode
@@ -16,8 +17,7 @@ from railcheck.inventory.profile import Profile
 SPEED_FIX = "Check the BIOS's memory speed and power profile, and look for a DIMM of a slower grade."
 
 
-@dataclass(frozen=True)
-class Installed:
+class Installed(Struct, frozen=True):
     """A node's memory, small enough to keep for its peers. Zero stands for what was not seen."""
 
     usable_gib: float
@@ -29,8 +29,7 @@ class Installed:
     """Why there should be a DIMM table and is none."""
 
 
-@dataclass(frozen=True)
-class HostParts:
+class HostParts(Struct, frozen=True):
     parts: tuple[Part, ...]
 
 

@@ -1,7 +1,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.smi import Gpu
 from railcheck.checks.facts.pcie.function import NVIDIA, VGA
@@ -25,8 +26,7 @@ _LARGE_BY_NAME = re.compile(r"\b(?:[PVAHB]\d00|A10G?|A[34]0|L40?S?|RTX [345]0[5-
 _DESKTOP = re.compile(r"GeForce|RTX|Quadro|TITAN")
 
 
-@dataclass(frozen=True)
-class _Aperture:
+class _Aperture(Struct, frozen=True):
     """One GPU's BAR1, from the bus, the driver or both."""
 
     address: str

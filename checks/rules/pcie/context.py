@@ -1,8 +1,9 @@
 """What the PCIe checks know about a node beyond its bus."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.smi import Gpu, Gpus
 from railcheck.checks.facts.platform import Platform
@@ -20,8 +21,7 @@ _GRACE_GPUS = ("GH200", "GB200", "GB300", "GB10")
 _NOUNS = {"gpu": "GPU", "nic": "RDMA adapter", "nvme": "NVMe drive", "nvswitch": "NVSwitch"}
 
 
-@dataclass(frozen=True)
-class PcieView:
+class PcieView(Struct, frozen=True):
     """The bus and the GPU driver's account of it. Either alone is enough to judge something."""
 
     tree: PciTree

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.smi import Gpus
 from railcheck.checks.facts.pcie.aer import Aer
@@ -17,8 +18,7 @@ CORRECTABLE, NONFATAL, FATAL = "correctable errors", "uncorrectable errors", "fa
 REPLAYS, RETRAININGS = "replays", "replay rollovers"
 
 
-@dataclass(frozen=True)
-class _Counter:
+class _Counter(Struct, frozen=True):
     """A counter that is not zero."""
 
     address: str
@@ -30,8 +30,7 @@ class _Counter:
     evidence: list[str]
 
 
-@dataclass(frozen=True)
-class _Limits:
+class _Limits(Struct, frozen=True):
     warn_per_min: float
     fail_per_min: float
     least_growth: float

@@ -1,6 +1,7 @@
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.pcie.function import NVIDIA
 from railcheck.checks.facts.presence import no_gpus_or_rdma
@@ -77,8 +78,7 @@ def _load_unseen(view: PcieView, links: list[Trained]) -> Iterator[Finding]:
         yield unknown(f"GPU links are slow, and nothing says whether the GPUs are idle: {view.no_driver}")
 
 
-@dataclass(frozen=True)
-class _Judge:
+class _Judge(Struct, frozen=True):
     view: PcieView
     links: list[Trained]
     want: PcieContract
@@ -196,8 +196,7 @@ class _Judge:
         return any(speeds.get(each.address) == max(speeds.values(), default=0) for each in devices)
 
 
-@dataclass(frozen=True)
-class SlotLimits:
+class SlotLimits(Struct, frozen=True):
     """For each link, by its address and model: the generation and width that both ends can do."""
 
     limits: tuple[tuple[tuple[str, str], Link], ...]

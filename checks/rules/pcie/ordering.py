@@ -1,7 +1,8 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.presence import no_gpus_or_rdma
 from railcheck.checks.model.check import WARN, Finding, check, passed, skipped, unknown
@@ -78,8 +79,7 @@ def _larger_than_its_port(device: Function, tree: PciTree, view: PcieView) -> It
             )
 
 
-@dataclass(frozen=True)
-class PacketSizes:
+class PacketSizes(Struct, frozen=True):
     """For each card, by its address and model."""
 
     sizes: tuple[tuple[tuple[str, str], str], ...]

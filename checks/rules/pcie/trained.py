@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from railcheck.checks.facts.gpu.smi import Gpu
 from railcheck.checks.facts.pcie.function import GT_S
 from railcheck.checks.model.fact import derives
@@ -41,8 +43,7 @@ class Trained:
         return lines + (self.gpu.evidence(*fields, "utilisation_percent") if self.gpu else [])
 
 
-@dataclass(frozen=True)
-class TrainedLinks:
+class TrainedLinks(Struct, frozen=True):
     links: list[Trained]
     unread: list[Function]
     """Devices and switches that were described without their link."""

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
 from statistics import median_low
+
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import Port
 from railcheck.checks.facts.rdma.cables import DARK_DBM, GET_A_TOOL, Cable, Cables
@@ -18,8 +19,7 @@ NANOSECONDS_PER_M = 5
 NDR_LANE_GBPS = 100
 
 
-@dataclass(frozen=True)
-class _Limits:
+class _Limits(Struct, frozen=True):
     residual_ber: float
     effective_ber: float
     raw_ber: float
@@ -29,8 +29,7 @@ class _Limits:
     ndr_passive_reach_m: float
 
 
-@dataclass(frozen=True)
-class _Flaw:
+class _Flaw(Struct, frozen=True):
     status: Status
     words: str
     observed: object

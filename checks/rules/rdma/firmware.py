@@ -1,6 +1,7 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import Adapter, Adapters, natural
 from railcheck.checks.facts.rdma.rails import without_rdma
@@ -63,8 +64,7 @@ def firmware(adapters: Adapters, want: Profile) -> Iterator[Finding]:
         yield skipped("no firmware version is listed")
 
 
-@dataclass(frozen=True)
-class BoardFirmware:
+class BoardFirmware(Struct, frozen=True):
     boards: dict[str, dict[str, tuple[str, ...]]]
     """For each board that the contract does not cover, the adapters that run each version."""
 

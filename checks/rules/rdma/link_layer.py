@@ -1,5 +1,6 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import ETHERNET, INFINIBAND
 from railcheck.checks.facts.rdma.rails import Rails, without_rdma
@@ -49,8 +50,7 @@ def link_layer(rails: Rails, want: Profile) -> Iterator[Finding]:
         yield skipped("no compute port is InfiniBand or Ethernet")
 
 
-@dataclass(frozen=True)
-class LinkLayers:
+class LinkLayers(Struct, frozen=True):
     ports: tuple[str, ...]
     layers: frozenset[str]
 

@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.host.kernel_log import KernelLog, LogEntry, ago
 from railcheck.checks.facts.rdma.adapters import Adapters
@@ -15,8 +16,7 @@ FIRMWARE_FIX = (
 )
 
 
-@dataclass(frozen=True)
-class _Kind:
+class _Kind(Struct, frozen=True):
     pattern: re.Pattern[str]
     words: str
     fix: str

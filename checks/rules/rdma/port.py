@@ -1,6 +1,7 @@
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import DOWN, INFINIBAND, Port
 from railcheck.checks.facts.rdma.rails import Rails, is_unused, without_rdma
@@ -102,8 +103,7 @@ def _inactive(port: Port, rails: Rails, promised: bool) -> Finding:
     )
 
 
-@dataclass(frozen=True)
-class PortStates:
+class PortStates(Struct, frozen=True):
     active: tuple[str, ...]
     active_rails: tuple[str, ...]
     inactive: dict[str, tuple[str, ...]]

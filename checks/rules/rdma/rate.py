@@ -1,5 +1,6 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import INFINIBAND, Port
 from railcheck.checks.facts.rdma.listings import Verbs
@@ -84,8 +85,7 @@ def _shortfall(
     return None
 
 
-@dataclass(frozen=True)
-class Mtus:
+class Mtus(Struct, frozen=True):
     ports: dict[str, tuple[int, tuple[str, ...]]]
     """The active MTU of each active compute port, with its evidence."""
 
@@ -118,8 +118,7 @@ def mtu(active: Mtus, want: Profile) -> Iterator[Finding]:
             yield Finding(message, name, its_mtu, due, lines, status, fix=MTU_FIX, drain=False)
 
 
-@dataclass(frozen=True)
-class BestLink:
+class BestLink(Struct, frozen=True):
     """The best that any compute port of a node has. 0 where it was not seen."""
 
     ports: tuple[str, ...]

@@ -1,5 +1,6 @@
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from railcheck.checks.facts.rdma.adapters import ETHERNET, Gid, Port
 from railcheck.checks.facts.rdma.counters import Pauses
@@ -94,8 +95,7 @@ def _judge_gids(
     yield passed(f"{len(routable)} ports have a routable RoCE v2 GID, at index {indexes}", routable)
 
 
-@dataclass(frozen=True)
-class RoceSettings:
+class RoceSettings(Struct, frozen=True):
     ports: dict[str, Settings]
     lines: dict[str, tuple[str, ...]]
     unread: tuple[str, ...]
@@ -178,8 +178,7 @@ def consistent(found: RoceSettings, want: Profile) -> Iterator[Finding]:
         yield passed(f"{len(found.ports)} ports have the same settings", next(iter(found.ports.values())))
 
 
-@dataclass(frozen=True)
-class NodeSettings:
+class NodeSettings(Struct, frozen=True):
     settings: Settings
     """Those that all of a node's RoCE ports agree on."""
     ports: tuple[str, ...]
