@@ -95,8 +95,9 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def id(self) -> str:
-        """The same for the same changes from the same evidence."""
-        content = msgspec.json.encode([self.created, self.source, self.identities, self.fixes])
+        """The same for the same changes from the same evidence. Journals go by it, so it must stay so."""
+        changes = [(fix.name, fix.nodes, fix.changes) for fix in self.fixes]
+        content = msgspec.json.encode([self.created, self.source, self.identities, changes])
         return hashlib.sha256(content).hexdigest()[:12]
 
     def by_node(self) -> dict[str, list[Fix]]:
