@@ -20,6 +20,10 @@ MAX_EXPANDED_CHARS = 4 * MAX_YAML_BYTES
 Place = tuple[str | int, ...]
 
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_TOO_LARGE = (
+    f"larger than the limit of {MAX_VALUES:,} values or {MAX_EXPANDED_CHARS // 2**20} MiB of text, "
+    "with aliases expanded"
+)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -83,6 +87,8 @@ def parse_yaml(text: str, path: Path) -> Document:
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise InputError(f"holds the control character {control[0]!r}; is it a text file?", path, line)
+    if _fewest_values(text) > MAX_VALUES:
+        raise InputError(_TOO_LARGE, path)
     builder = _Builder(Document(path))
     try:
         # Events, not `yaml.load`: that recurses without bound and keeps the last of two equal keys.
@@ -93,6 +99,12 @@ def parse_yaml(text: str, path: Path) -> Document:
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"not valid YAML: {error}", path) from None
     return builder.document
+
+
+def _fewest_values(text: str) -> int:
+    """By punctuation alone, as parsing up to the limit takes seconds."""
+    keys = sum(map(text.count, (": ", ":\n", '":"')))
+    return max(2 * keys, text.count(","), text.count("- "))
 
 
 def _plain(text: str) -> Any:
@@ -146,8 +158,7 @@ class _Builder:
         if len(self.open) + value.height > MAX_DEPTH:
             raise self._error(_TOO_DEEP, value.line)
         if self.values > MAX_VALUES or self.chars > MAX_EXPANDED_CHARS:
-            limit = f"{MAX_VALUES:,} values or {MAX_EXPANDED_CHARS // 2**20} MiB of text"
-            raise self._error(f"larger than the limit of {limit}, with aliases expanded", value.line)
+            raise self._error(_TOO_LARGE, value.line)
         return value
 
     def _add(self, value: _Value, anchor: str | None) -> None:

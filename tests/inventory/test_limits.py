@@ -1,7 +1,11 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+
+from railcheck.inventory.errors import InputError
+from railcheck.inventory.yamltree import parse_yaml
 
 MEMORY_CAP_BYTES = 512 * 2**20
 CAPPED = f"""
@@ -39,3 +43,11 @@ def test_refused_under_a_memory_cap(write, kind):
 def test_limits_lie_above_real_use(load):
     hosts = "".join(f"    gpu{n:05}: {{ansible_host: 10.0.{n // 250}.{n % 250}}}\n" for n in range(10_000))
     assert load(f"gpu:\n  hosts:\n{hosts}").node("gpu09999").ssh.hostname == "10.0.39.249"
+
+
+@pytest.mark.parametrize("entry", ["  k: v\n", "- a\n- b\n", "a,b,", '"k":"v",'])
+def test_too_many_values_are_refused_without_parsing(mocker, entry):
+    parse = mocker.patch("yaml.parse")
+    with pytest.raises(InputError, match="limit of 500,000 values"):
+        parse_yaml(entry * 250_001, Path("site.yaml"))
+    parse.assert_not_called()
