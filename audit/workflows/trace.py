@@ -39,7 +39,9 @@ def hosts_in_order(pattern: str) -> list[str]:
     """Unlike a host set, a list keeps its order and its repeats."""
     from railcheck.inventory.hosts import expand
 
-    return [host for part in re.split(r",(?![^\[]*\])", pattern) for host in expand(part)]
+    if hosts := [host for part in re.split(r",(?![^\[]*\])", pattern) for host in expand(part)]:
+        return hosts
+    raise InputError("--hosts names no host")
 
 
 def check_page_path(path: Path) -> None:

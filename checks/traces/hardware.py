@@ -14,7 +14,8 @@ from railcheck.checks.traces.detectors.pipeline import Stage
 from railcheck.checks.traces.job import Job
 from railcheck.checks.traces.model import Finding, Gap
 
-RISKY_LINK_SCORE = 50
+# Where `railcheck risk` starts to colour a score. A link at half its width scores in the forties.
+RISKY_LINK_SCORE = 15
 MAX_PER_FINDING = 10
 # Findings that hardware can cause. The rest come from the job's code.
 _HARDWARE_KINDS = {
@@ -62,6 +63,7 @@ def join(
             ranks[node].append(trace.rank)
     scores = {risk.node: risk.score for risk in audit.risk.nodes}
     risky = [link for link in audit.risk.links if (link.score or 0) >= RISKY_LINK_SCORE]
+    risky.sort(key=lambda link: -(link.score or 0))
     nodes = [
         Placement(
             node, here, scores.get(node), _problems(by_node[node]), [k for k in risky if _touches(k, node)]
@@ -101,7 +103,7 @@ def _problems(results: list[Result]) -> list[dict[str, Any]]:
             "check": r.check,
             "status": r.status.value,
             "component": r.component,
-            "message": r.message,
+            "message": r.message + " (waived)" * r.waived,
         }
         for r in found
     ]
@@ -120,7 +122,8 @@ def _suspects(job: Job, finding: Finding, nodes: list[Placement]) -> list[dict[s
                 "check": f"risk.{link.kind}",
                 "status": "warn",
                 "component": " - ".join(link.ends),
-                "message": f"Coupling risk {link.score:.0f} ({link.basis})",
+                "message": f"Coupling risk {link.score:.0f} ({link.basis})"
+                + "".join(f": {factor.detail}" for factor in link.factors[:1]),
             }
             for link in node.links
         ]

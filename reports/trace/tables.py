@@ -136,7 +136,8 @@ def finding_title(finding: Finding) -> str:
     return f"{ranks}, {duration(finding.cost_us)}, {finding.cost_pct:.0f}% of wall time"
 
 
-def finding_details(finding: Finding) -> list[str]:
+def finding_details(finding: Finding, report: Explanation) -> list[str]:
+    audit = "Audit (simulated)" if report.audit and report.audit.source == "simulated" else "Audit"
     lines = []
     if len(path := finding.evidence.get("path", [])) > 1:
         lines.append(
@@ -151,7 +152,7 @@ def finding_details(finding: Finding) -> list[str]:
         place = " ".join(filter(None, (suspect["node"], suspect["component"])))
         whose = "this rank's GPU" if suspect["same_gpu"] else f"node of {rank_list(suspect['ranks'])}"
         lines.append(
-            f"Audit: {suspect['check']} {suspect['status']} on {place} ({whose}): {suspect['message']}"
+            f"{audit}: {suspect['check']} {suspect['status']} on {place} ({whose}): {suspect['message']}"
         )
     return lines
 

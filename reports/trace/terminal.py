@@ -57,7 +57,7 @@ def _sections(report: Explanation, job: Job, by_step: bool) -> Iterator[Renderab
     yield _text(tables.headline(report), "bold")
     yield _heading("Findings")
     for finding in report.findings:
-        yield from _finding(finding)
+        yield from _finding(finding, report)
     if not report.findings:
         yield _indented(
             "None, in what the traces show." + " See the coverage gaps." * bool(report.coverage_gaps)
@@ -79,10 +79,10 @@ def _sections(report: Explanation, job: Job, by_step: bool) -> Iterator[Renderab
     yield from _gaps(report)
 
 
-def _finding(finding: Finding) -> Iterator[RenderableType]:
+def _finding(finding: Finding, report: Explanation) -> Iterator[RenderableType]:
     yield Text.assemble("  ", (finding.kind, "bold yellow"), f": {tables.finding_title(finding)}")
     yield _indented(finding.message, indent=4)
-    for line in tables.finding_details(finding):
+    for line in tables.finding_details(finding, report):
         yield _indented(line, "" if line.startswith("Audit") else "dim", indent=4)
 
 

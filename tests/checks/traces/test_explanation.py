@@ -103,3 +103,22 @@ def test_time_is_not_called_transfer_while_a_rank_is_missing(explain, tmp_path):
     folder = data_parallel(late_us=4000).write(tmp_path / "job")
     (folder / "rank2.json").unlink()
     assert "may be waiting" in explain(folder)["advice"][1]["message"]
+
+
+def test_a_straggler_meets_the_risky_link_of_a_demo_run(railcheck, explain, tmp_path):
+    railcheck("demo", "--nodes", 2, "--fault", "nic-pcie-x8", "--out", tmp_path / "run")
+    (planted,) = json.loads((tmp_path / "run/results.json").read_text())["details"]["planted"]
+    (healthy,) = {"gpu001", "gpu002"} - {planted["node"]}
+    job = data_parallel(late_us=4000, hosts=[healthy, healthy, planted["node"], planted["node"]])
+    report = explain(job, "--audit", tmp_path / "run")
+    (link,) = [each for each in report["findings"][0]["hardware"] if each["check"] == "risk.pcie"]
+    assert link["component"].startswith(planted["component"]) and "(predicted): " in link["message"]
+    assert report["audit"]["nodes"][0]["links"] == []
+    page = tmp_path / "page.html"
+    shown = railcheck("trace", tmp_path / "job", "--audit", tmp_path / "run", "--html", page).stdout
+    assert all("Audit (simulated): pcie.link fail" in text for text in (shown, page.read_text()))
+
+
+@pytest.mark.parametrize("option", [["--hosts", ","], ["--max-file-gib", "nan"]])
+def test_an_option_that_says_nothing_is_bad_usage(railcheck, tmp_path, option):
+    assert railcheck("trace", data_parallel().write(tmp_path), *option).status == 2
