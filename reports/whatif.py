@@ -17,6 +17,8 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     fitted = ", ".join(scenario.capacities.measured)
     basis = f"with the site's {fitted}" if fitted else "by an uncalibrated model"
     print_wrapped(console, line((title, "bold"), f", {basis}"))
+    if simulated := [each.name for each in designs if each.source == "simulated"]:
+        print_wrapped(console, line((f"From a simulated run: {'; '.join(simulated)}", "yellow")))
     console.print()
     header = ("Design", "Risk", "Node GB/s", "Slowest rank", "Step s", "Change", "Failure mode")
     rows = [_row(each, designs[0]) for each in designs]

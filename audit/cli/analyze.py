@@ -5,10 +5,11 @@ import click
 
 from railcheck.audit.cli import running
 from railcheck.audit.cli.output import json_option
+from railcheck.audit.cli.paths import UserPath
 
 
 @click.command("analyze")
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path", type=UserPath())
 @running.inventory_option
 @running.hardware_option
 @running.only_option

@@ -3,10 +3,11 @@ from pathlib import Path
 import click
 
 from railcheck.audit.cli.output import console, json_option, print_json
+from railcheck.audit.cli.paths import UserPath
 
 
 @click.command("calibrate")
-@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("run", type=UserPath())
 @json_option
 def command(run: Path, as_json: bool) -> None:
     """Fit the risk model's assumed capacities to the bandwidths that a run's probes measured.

@@ -5,6 +5,7 @@ import click
 from railcheck.audit.cli import running
 from railcheck.audit.cli.connection import Connection, connection_options
 from railcheck.audit.cli.output import json_option, note, print_json
+from railcheck.audit.cli.paths import UserPath
 from railcheck.inventory.errors import InputError
 
 EXIT_INCOMPLETE = 3
@@ -13,9 +14,7 @@ EXIT_INCOMPLETE = 3
 @click.command("discover")
 @running.hosts_option
 @running.inventory_option
-@click.option(
-    "-o", "--out", type=click.Path(path_type=Path, dir_okay=False), help="A new file. Default: stdout."
-)
+@click.option("-o", "--out", type=UserPath(dir_okay=False), help="A new file. Default: stdout.")
 @connection_options
 @json_option
 def command(

@@ -7,8 +7,9 @@ import click
 
 from railcheck.audit.cli import running
 from railcheck.audit.cli.output import json_option, note, print_json
+from railcheck.audit.cli.paths import UserPath
 
-run_argument = click.argument("run", type=click.Path(path_type=Path))
+run_argument = click.argument("run", type=UserPath())
 
 
 @click.group("fakes")
@@ -18,7 +19,7 @@ def command() -> None:
 
 @command.command()
 @run_argument
-@click.option("--out", required=True, type=click.Path(path_type=Path, file_okay=False), help="A new folder.")
+@click.option("--out", required=True, type=UserPath(file_okay=False), help="A new folder.")
 def record(run: Path, out: Path) -> None:
     """Copy a run with its host names, serials, GUIDs and addresses replaced consistently."""
     from railcheck.audit.workflows import fakes
@@ -43,7 +44,7 @@ def replay(run: Path, out: Path | None, verbose: bool, as_json: bool) -> int:
 
 @command.command()
 @run_argument
-@click.option("--folder", type=click.Path(path_type=Path, file_okay=False), help="Where its files go.")
+@click.option("--folder", type=UserPath(file_okay=False), help="Where its files go.")
 @click.option(
     "--seconds", type=click.IntRange(1, 86_400), default=3600, show_default=True, help="When to stop."
 )

@@ -7,6 +7,7 @@ import click
 
 from railcheck.audit.cli import discover
 from railcheck.audit.cli.output import json_option, print_json
+from railcheck.audit.cli.paths import UserPath
 
 if TYPE_CHECKING:
     from railcheck.inventory.model import Inventory
@@ -26,7 +27,7 @@ command.add_command(discover.command)
     "--inventory",
     "path",
     required=True,
-    type=click.Path(path_type=Path),
+    type=UserPath(),
     help="A railcheck inventory, an Ansible inventory or a host list.",
 )
 @json_option

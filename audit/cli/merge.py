@@ -3,11 +3,12 @@ from pathlib import Path
 import click
 
 from railcheck.audit.cli.output import json_option
+from railcheck.audit.cli.paths import UserPath
 from railcheck.audit.cli.running import inventory_option, out_option, progress_bar, show_run, verbose_option
 
 
 @click.command("merge")
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=UserPath())
 @inventory_option
 @out_option
 @verbose_option
@@ -25,5 +26,8 @@ def command(
 
     site = load_site(inventory_path, needs_hosts=False) if inventory_path else None
     snapshot = merge_runs(runs, out)
+    if site:
+        snapshot.manifest.inventory = site.stored_inventory
+        snapshot.save_manifest()
     results = judge_all(stored_judge(snapshot, site), progress_bar)
     return show_run(write_run(snapshot.run, results), as_json, verbose)

@@ -4,12 +4,13 @@ from pathlib import Path
 import click
 
 from railcheck.audit.cli.output import json_option
+from railcheck.audit.cli.paths import UserPath
 from railcheck.audit.cli.running import show_run, verbose_option
 from railcheck.reports.formats import FORMATS, render
 
 
 @click.command("report")
-@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("run", type=UserPath())
 @click.option(
     "--format",
     "format_name",
@@ -22,11 +23,13 @@ from railcheck.reports.formats import FORMATS, render
 def command(run: Path, format_name: str, verbose: bool, as_json: bool) -> None:
     """Render a run's results to stdout. Exits 0 when it did, whatever the run's verdict."""
     from railcheck.audit.store.runs import load_results
+    from railcheck.audit.store.versioned import reading_sections
     from railcheck.audit.workflows.conclude import Run
 
     results = load_results(run)
-    if as_json or format_name == "terminal":
-        show_run(Run(results, None), as_json, verbose)
-    else:
-        sys.stdout.buffer.write(render(results, format_name).encode())
-        sys.stdout.flush()
+    with reading_sections(run):
+        if as_json or format_name == "terminal":
+            show_run(Run(results, None), as_json, verbose)
+        else:
+            sys.stdout.buffer.write(render(results, format_name).encode())
+            sys.stdout.flush()

@@ -3,10 +3,11 @@ from pathlib import Path
 import click
 
 from railcheck.audit.cli.output import console, json_option, print_json
+from railcheck.audit.cli.paths import UserPath
 
 
 @click.command("risk")
-@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("run", type=UserPath())
 @click.argument("node", required=False)
 @json_option
 def command(run: Path, node: str | None, as_json: bool) -> None:

@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from railcheck.audit.cli.output import console, note, print_json
+from railcheck.audit.cli.paths import RunTarget, UserPath
 
 if TYPE_CHECKING:
     from railcheck.audit.workflows.conclude import Run
@@ -18,14 +18,12 @@ inventory_option = click.option(
     "-i",
     "--inventory",
     "inventory_path",
-    type=click.Path(path_type=Path),
+    type=UserPath(),
     help="A railcheck inventory, a host list or an Ansible inventory.",
 )
 hosts_option = click.option("-w", "--hosts", help="A host range such as 'gpu[001-064]'.")
 hardware_option = click.option("--hardware", metavar="PROFILE", help="The profile of nodes that have none.")
-out_option = click.option(
-    "--out", type=click.Path(path_type=Path, file_okay=False), help="The run folder to write."
-)
+out_option = click.option("--out", type=RunTarget(), help="The run folder to write.")
 only_option = click.option(
     "--only", metavar="CHECKS", multiple=True, help="Run these checks alone, such as 'pcie,gpu.xid'."
 )

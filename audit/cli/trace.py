@@ -1,13 +1,15 @@
 """`railcheck trace`."""
 
+import math
 import os
 from pathlib import Path
 
 import click
 
 from railcheck.audit.cli.output import console, json_option, note, print_json
+from railcheck.audit.cli.paths import UserPath
 
-_PATH = click.Path(path_type=Path)
+_PATH = UserPath()
 
 
 @click.command("trace")
@@ -15,7 +17,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--baseline", multiple=True, type=_PATH, help="Traces of a run to compare with. Repeatable.")
 @click.option("--audit", "run", type=_PATH, metavar="RUN", help="An audit of the nodes that the job ran on.")
 @click.option("--hosts", metavar="HOSTS", help="The job's hosts in rank order, if the traces name none.")
-@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page with a timeline.")
+@click.option("--html", type=UserPath(dir_okay=False), help="Write a page with a timeline.")
 @click.option("--steps", "by_step", is_flag=True, help="Also print every rank's time step by step.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(1, 1024), help="Files read at once. [default: cores, up to 16]"
@@ -48,6 +50,8 @@ def command(
     PATHS are PyTorch profiler or DFTracer files, plain or gzip, or folders of them.
     A report is no verdict: the exit status is 0 when it ran, and 2 for bad input.
     """
+    if math.isnan(max_file_gib):
+        raise click.BadParameter("nan is not a size", param_hint="--max-file-gib")
     # Nothing here multiplies matrices, and idle BLAS threads take time from the readers.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from railcheck.audit.workflows.trace import check_page_path, hosts_in_order, load_job, write_page

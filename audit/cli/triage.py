@@ -8,6 +8,7 @@ import click
 from railcheck.audit.cli import running
 from railcheck.audit.cli.connection import Connection, connection_options
 from railcheck.audit.cli.output import console, json_option, note
+from railcheck.audit.cli.paths import UserPath
 from railcheck.audit.cli.probe_options import probe_options, probe_request, run_probing, show_dry_run
 
 # Beyond this, trees for each node no longer fit a screen.
@@ -22,9 +23,7 @@ MAX_NODES_DRAWN = 4
 @click.option(
     "--against", metavar="HOST|RUN", help="Compare with a healthy peer or a run. Default: the last run."
 )
-@click.option(
-    "--bundle", type=click.Path(path_type=Path, dir_okay=False), help="Write a .tar.gz for a ticket."
-)
+@click.option("--bundle", type=UserPath(dir_okay=False), help="Write a .tar.gz for a ticket.")
 @click.option("--probe", is_flag=True, help="Also load the node with probes.")
 @click.option("--partner", metavar="HOST", help="A healthy node to probe with. Default: the --against host.")
 @probe_options
@@ -55,7 +54,7 @@ def command(
     as_json: bool,
 ) -> int:
     """Find what is wrong with a node. Needs no inventory, and only reads unless told to probe."""
-    from railcheck.audit.store.runs import load_results
+    from railcheck.audit.store.bundles import check_bundle_path
     from railcheck.audit.workflows import triage
     from railcheck.audit.workflows.audit import AuditRequest, audit
     from railcheck.audit.workflows.site import load_site
@@ -69,8 +68,12 @@ def command(
     names = names or ([os.uname().nodename.partition(".")[0] or "localhost"] if local else [])
     if not names:
         raise click.UsageError("name a host, or give --local")
-    earlier = load_results(Path(against)) if against and ("/" in against or Path(against).is_dir()) else None
+    if bundle:
+        check_bundle_path(bundle)
+    earlier = triage.load_reference(Path(against)) if against and _names_a_run(against) else None
     peer = against if against not in (None, "last") and earlier is None else None
+    if peer and expand(peer) != [peer]:
+        raise click.UsageError("--against takes one host, or a run")
     partner = _partner(partner or (peer if probe else None), names, local)
     probing = probe_request("--probe", probe, probes, pairs, dry_run, force, partner)
     everyone = [*names, *filter(None, [peer, partner])]
@@ -103,6 +106,10 @@ def command(
         return running.show_run(run, as_json, verbose)
     print_triage(console(), digest(run.results), comparisons, run.folder, verbose)
     return running.finish(run)
+
+
+def _names_a_run(against: str) -> bool:
+    return "/" in against or against.endswith(".json") or os.path.isdir(against)
 
 
 def _partner(partner: str | None, names: list[str], local: bool) -> str | None:

@@ -3,10 +3,11 @@ from pathlib import Path
 import click
 
 from railcheck.audit.cli.output import console, json_option, print_json
+from railcheck.audit.cli.paths import UserPath
 
 
 @click.command("whatif")
-@click.argument("path", type=click.Path(path_type=Path), required=False)
+@click.argument("path", type=UserPath(), required=False)
 @click.option("--example", metavar="NAME", help="Use a what-if file that ships, in place of PATH.")
 @click.option("--examples", "list_examples", is_flag=True, help="List those files, to copy one.")
 @click.option("--node", help="The node of a run to start from. By default, one of its commonest kind.")

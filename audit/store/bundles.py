@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import zlib
 from pathlib import Path
 
 from railcheck.audit.store.files import write_atomically
@@ -9,6 +10,25 @@ from railcheck.audit.store.runs import REPORT_FILES, RESULTS_FILE
 from railcheck.inventory.errors import InputError
 
 TOP_FOLDER = "railcheck-run"
+
+
+def check_bundle_path(target: Path) -> None:
+    """Before the node is read. A slip of the hand must not cost a file."""
+    if not target.parent.is_dir():
+        raise InputError("no such folder", target.parent)
+    if target.exists() and not _is_bundle(target):
+        raise InputError("--bundle would overwrite a file that is no bundle", target)
+
+
+def _is_bundle(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with tarfile.open(path, "r:gz") as archive:
+            first = archive.next()
+    except (OSError, EOFError, tarfile.TarError, zlib.error):
+        return False
+    return first is not None and first.name.startswith(f"{TOP_FOLDER}/")
 
 
 def write_bundle(run: Path, extra: dict[str, str], target: Path) -> None:

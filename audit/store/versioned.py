@@ -1,5 +1,9 @@
 """Reading stored JSON documents that carry a version."""
 
+import codecs
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,6 +14,7 @@ from railcheck.inventory.errors import InputError
 T = TypeVar("T")
 
 MAX_DOCUMENT_BYTES = 2**30
+HEAD_BYTES, BLOCK_BYTES = 2**12, 2**20
 
 
 def load_versioned(path: Path, model: type[T], field: str, newest: int) -> T:
@@ -17,15 +22,40 @@ def load_versioned(path: Path, model: type[T], field: str, newest: int) -> T:
     try:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise InputError(f"larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB", path)
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        data = _read_object(path)
         header = msgspec.defstruct("Header", [(field, int)])
         version = getattr(msgspec.json.decode(data, type=header), field)
         if version > newest:
             raise InputError(
                 f"has {field} {version}, from a newer railcheck; this one reads up to {newest}", path
             )
-        return msgspec.json.decode(data, type=model)
+        document = msgspec.json.decode(data, type=model)
     except OSError as error:
         raise InputError(f"cannot read: {error.strerror}", path) from error
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise InputError(f"damaged: {error}", path) from error
+    created = getattr(document, "created", None)
+    if isinstance(created, datetime) and created.tzinfo is None:
+        raise InputError("damaged: `created` has no time zone", path)
+    return document
+
+
+def _read_object(path: Path) -> bytearray:
+    """A pipe or a device states no size, and may never end."""
+    with path.open("rb") as file:
+        data = bytearray(file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8))
+        if not data.lstrip().startswith(b"{"):
+            raise InputError("damaged, or not railcheck's: it holds no JSON object", path)
+        while len(data) <= MAX_DOCUMENT_BYTES and (block := file.read(BLOCK_BYTES)):
+            data += block
+    return data
+
+
+@contextmanager
+def reading_sections(run: Path) -> Iterator[None]:
+    """The sections of stored results are decoded only when used, so their damage shows late."""
+    try:
+        yield
+    except msgspec.DecodeError as error:
+        cause = f"a section of its results is damaged: {error}; `railcheck analyze` judges the run again"
+        raise InputError(cause, run) from error

@@ -1,22 +1,28 @@
 """Judging offline: a run folder, a bundle of one, or saved command output."""
 
+import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timezone
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from railcheck import __version__
 from railcheck.audit.store.archives import MAX_MEMBERS, MAX_TOTAL_BYTES, is_archive, members, read_maybe_gzip
 from railcheck.audit.store.runs import RESULTS_FILE, new_run_folder
-from railcheck.audit.store.snapshots import SnapshotFolder
+from railcheck.audit.store.snapshots import SUFFIX, SnapshotFolder
+from railcheck.audit.workflows.site import stored_site
 from railcheck.checks.engine.catalogue import Catalogue
-from railcheck.checks.engine.saved import SavedFile, recognise
-from railcheck.checks.model.snapshot import Manifest, MemorySnapshot, Scope, Snapshot
+from railcheck.checks.engine.saved import Recognised, SavedFile, recognise
+from railcheck.checks.model.snapshot import Capture, Manifest, MemorySnapshot, Scope, Snapshot, not_seen
 from railcheck.inventory.errors import InputError
 from railcheck.inventory.textfile import decode_text
 
 Entry = tuple[PurePosixPath, bytes]
+
+MANIFEST = ("snapshot", "manifest.json")
 
 
 @contextmanager
@@ -26,50 +32,104 @@ def open_evidence(path: Path, catalogue: Catalogue) -> Iterator[Snapshot]:
         yield SnapshotFolder.open(run)
     elif path.is_dir():
         yield _saved(path, _files_under(path), catalogue)
+    elif path.name.endswith(SUFFIX) and _run_holding(PurePosixPath(path.absolute())):
+        raise InputError("is part of a run; give the run's own folder", path)
     elif not is_archive(path):
         yield _saved(path, [(PurePosixPath(path.name), read_maybe_gzip(path))], catalogue)
     else:
-        entries = _without_common_folder([(PurePosixPath(name), data) for name, data in members(path)])
-        if not any(name.parts == ("snapshot", "manifest.json") for name, _ in entries):
-            yield _saved(path, entries, catalogue)
-            return
-        with tempfile.TemporaryDirectory(prefix="railcheck-") as folder:
-            yield _unpacked_run(entries, Path(folder))
+        named = ((PurePosixPath(name.lstrip("/")), data) for name, data in members(path))
+        entries = [(name, data) for name, data in named if not any(map(_is_hidden, name.parts))]
+        if archived := _archived_run(entries):
+            with tempfile.TemporaryDirectory(prefix="railcheck-") as folder:
+                yield _unpacked_run(archived, Path(folder))
+        else:
+            _refuse_runs(path, (name for name, _ in entries))
+            yield _saved(path, _without_common_folder(entries), catalogue)
 
 
 def store_copy(snapshot: Snapshot, out: Path) -> Path:
     """A run folder that holds this snapshot."""
-    if isinstance(snapshot, SnapshotFolder) and out.resolve() == snapshot.run.resolve():
-        snapshot.save_manifest()
-        return out
     if isinstance(snapshot, SnapshotFolder) and out.resolve() / "previous" == snapshot.run.resolve():
         raise InputError("writing here would replace the run that is being read", out)
+    in_place = isinstance(snapshot, SnapshotFolder) and out.resolve() == snapshot.run.resolve()
+    if in_place and _terms(snapshot) == _terms(SnapshotFolder.open(out)):
+        return out
+    # Under other terms it is another run, and the one that was read is set aside like any other.
     copy = SnapshotFolder.create(new_run_folder(out, "analyze"), snapshot.manifest)
+    source = SnapshotFolder.open(out / "previous") if in_place else snapshot
     for scope in Scope:
-        for name in snapshot.names(scope):
-            copy.add(snapshot.read(scope, name))
+        for name in source.names(scope):
+            copy.add(source.read(scope, name))
     return copy.run
 
 
+def _terms(snapshot: Snapshot) -> tuple[object, ...]:
+    manifest = snapshot.manifest
+    return stored_site(snapshot).stored_inventory, manifest.only, manifest.fail_on
+
+
 def _files_under(folder: Path) -> Iterator[Entry]:
-    total = count = 0
-    paths = []
-    for path in folder.rglob("*"):
-        if (count := count + 1) > MAX_MEMBERS:
-            raise InputError(f"holds more than the limit of {MAX_MEMBERS:,} files", folder)
+    paths = list(islice(_walk(folder), MAX_MEMBERS + 1))
+    if len(paths) > MAX_MEMBERS:
+        raise InputError(f"holds more than the limit of {MAX_MEMBERS:,} files", folder)
+    names = {path: PurePosixPath(path.relative_to(folder)) for path in sorted(paths)}
+    _refuse_runs(folder, names.values())
+    total = 0
+    for path, name in names.items():
         # Only regular files: opening a pipe or a device could block for ever.
-        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
-            paths.append(path)
-    for path in sorted(paths):
-        data = read_maybe_gzip(path)
-        if (total := total + len(data)) > MAX_TOTAL_BYTES:
-            raise InputError(f"holds more than the limit of {MAX_TOTAL_BYTES >> 20} MiB", folder)
-        yield PurePosixPath(path.relative_to(folder)), data
+        if os.path.isfile(path):
+            data = read_maybe_gzip(path)
+            if (total := total + len(data)) > MAX_TOTAL_BYTES:
+                raise InputError(f"holds more than the limit of {MAX_TOTAL_BYTES >> 20} MiB", folder)
+            yield name, data
+        elif not os.path.exists(path):
+            yield name, b""
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    """A host's folder may be a link. One that cannot be listed must not drop out unnoticed."""
+    pending = [top]
+    while pending:
+        folder = pending.pop()
+        try:
+            entries = [each for each in folder.iterdir() if not _is_hidden(each.name)]
+            pending += [x for x in entries if x.is_dir() and (folder is top or not x.is_symlink())]
+        except OSError as error:
+            raise InputError(f"cannot read: {error.strerror}", folder) from error
+        yield from entries
+
+
+def _is_hidden(name: str) -> bool:
+    return (name.startswith(".") and name != "..") or name == "__MACOSX"
+
+
+def _run_holding(name: PurePosixPath) -> PurePosixPath | None:
+    if name.parts[-2:] == MANIFEST:
+        return name.parents[1]
+    is_capture = name.name.endswith(SUFFIX) and name.parts[-3:-1] == ("snapshot", Scope.NODE.value)
+    return name.parents[2] if is_capture else None
+
+
+def _refuse_runs(path: Path, names: Iterable[PurePosixPath]) -> None:
+    """Read as saved output, a run would show a few stray lines and none of its faults."""
+    for name in names:
+        if (run := _run_holding(name)) is not None:
+            if not run.parts:
+                raise InputError("is a run that has lost its snapshot/manifest.json", path)
+            raise InputError(f"holds a run in {_text(run)}; give one run's own folder", path)
+
+
+def _archived_run(entries: list[Entry]) -> list[Entry] | None:
+    """The files of the one run in an archive, however deep it lies. A run may hold others."""
+    runs = sorted({name.parents[1] for name, _ in entries if name.parts[-2:] == MANIFEST})
+    if not runs or not all(run.is_relative_to(runs[0]) for run in runs):
+        return None
+    return [(name.relative_to(runs[0]), data) for name, data in entries if name.is_relative_to(runs[0])]
 
 
 def _without_common_folder(entries: list[Entry]) -> list[Entry]:
     tops = {name.parts[0] for name, _ in entries if name.parts}
-    if len(tops) == 1 and tops != {"snapshot"} and any(len(name.parts) > 2 for name, _ in entries):
+    if len(tops) == 1 and any(len(name.parts) > 2 for name, _ in entries):
         return [(PurePosixPath(*name.parts[1:]), data) for name, data in entries]
     return [(name, data) for name, data in entries if name.parts]
 
@@ -98,16 +158,38 @@ def _saved(path: Path, entries: Iterable[Entry], catalogue: Catalogue) -> Snapsh
             "no command output that railcheck recognises; `railcheck checks --inputs` lists what it reads",
             path,
         )
+    captures = [*found.captures, *_silent_hosts(files, found)]
     manifest = Manifest(
         railcheck=__version__,
         source="recorded",
         created=datetime.now(timezone.utc),
         inventory={},
-        nodes=sorted(each.name for each in found.captures if each.scope is Scope.NODE),
+        nodes=sorted(each.name for each in captures if each.scope is Scope.NODE),
         saved=True,
         unrecognised=found.unrecognised,
     )
-    return MemorySnapshot(manifest, found.captures)
+    return MemorySnapshot(manifest, captures)
+
+
+def _silent_hosts(files: list[SavedFile], found: Recognised) -> Iterable[Capture]:
+    """Hosts with no usable file, though another host's file of a like name is usable: the same was asked."""
+
+    def shape(file: SavedFile) -> tuple[bool, str]:
+        name = file.origin.partition("/")[2].replace(file.host, "") if file.host else file.origin
+        return file.host is None, re.sub(r"\d+", "0", name)
+
+    nodes, unusable = {each.name for each in found.captures}, set(found.unrecognised)
+    usable = [each for each in files if each.origin not in unusable]
+    asked = {shape(each) for each in usable if (each.host or each.fallback) in nodes}
+    answered = nodes | {each.host for each in usable}
+    silent = {
+        host: not_seen(Scope.NODE, host, f"{each.origin} has no usable output from it")
+        for each in files
+        if each.origin in unusable
+        and shape(each) in asked
+        and (host := each.host or each.fallback) not in answered
+    }
+    return silent.values()
 
 
 def _stem(path: Path | PurePosixPath) -> str:

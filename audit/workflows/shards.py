@@ -67,7 +67,9 @@ def _refuse_mismatches(parts: list[SnapshotFolder], out: Path | None) -> None:
         inventory = {name: value for name, value in manifest.inventory.items() if name != "ssh"}
         return {
             "source": manifest.source,
+            "kind of evidence": manifest.saved,
             "profile": manifest.profile,
+            "--fail-on": manifest.fail_on,
             "--only": manifest.only,
             "inventory": inventory,
         }

@@ -42,11 +42,13 @@ class Site:
     def with_hardware(self, hardware: str | None, names: Sequence[str]) -> "Site":
         """This site with a profile given to those of the nodes that have none."""
         bare = [name for name in names if self.inventory.node(name).hardware is None]
-        if hardware is None or not bare:
+        if hardware is None:
             return self
         profiles = {**shipped_profiles(), **self.inventory.profiles}
         if hardware not in profiles:
             raise InputError(f"no hardware profile {hardware!r}; there are {', '.join(sorted(profiles))}")
+        if not bare:
+            return self
         document = self.stored_inventory
         document.setdefault("profiles", {})[hardware] = profiles[hardware].model_dump(
             mode="json", exclude_defaults=True

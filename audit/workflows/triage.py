@@ -8,12 +8,14 @@ from urllib.parse import quote
 from railcheck.audit.store.bundles import write_bundle
 from railcheck.audit.store.runs import RESULTS_FILE, load_results
 from railcheck.audit.store.snapshots import SnapshotFolder
+from railcheck.audit.store.versioned import reading_sections
 from railcheck.audit.workflows.audit import AuditRequest, audit
 from railcheck.audit.workflows.conclude import Run
 from railcheck.audit.workflows.counters import find_previous
 from railcheck.audit.workflows.progress import Progress
 from railcheck.checks.model.result import Results
 from railcheck.checks.model.snapshot import PREVIOUS_RUN, Scope
+from railcheck.checks.topology.outline import Outlines
 from railcheck.inventory.errors import InputError
 from railcheck.reports.comparison import compare
 from railcheck.reports.text import printable
@@ -35,9 +37,18 @@ def against_earlier(run: Run, folder: Path, named: Results | None) -> list[Again
     if reference is None:
         return []
     known = {node.name for node in reference.nodes}
-    when = f"the run of {reference.created:%Y-%m-%d %H:%M}"
+    kind = "run" if reference.source == "live" else f"{reference.source} run"
+    when = f"the {kind} of {reference.created:%Y-%m-%d %H:%M}"
     names = [node.name for node in run.results.nodes if node.name in known]
     return [Against(name, when, compare(run.results, name, reference, name)) for name in names]
+
+
+def load_reference(run: Path) -> Results:
+    """Results to compare with, refused now if they are damaged and not once the node has been read."""
+    results = load_results(run)
+    with reading_sections(run):
+        results.section("topology", Outlines)
+    return results
 
 
 def _last_results(folder: Path) -> Results | None:
@@ -45,7 +56,7 @@ def _last_results(folder: Path) -> Results | None:
     try:
         # A whole fleet's results take longer to read than the node did.
         if previous and (previous.run / RESULTS_FILE).stat().st_size < 20 * 2**20:
-            return load_results(previous.run)
+            return load_reference(previous.run)
     except (InputError, OSError):
         pass
     return None

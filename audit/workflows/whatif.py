@@ -1,5 +1,6 @@
 """Scoring proposed servers, and real ones with a change applied, under one scenario."""
 
+import os
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -56,13 +57,16 @@ def compare(path: Path, node: str | None, changes: Sequence[str], workload: str 
             Design.model_construct(name=f"{x.name} with {words}", like=x.name, change=change) for x in designs
         ]
     opened = {
-        each.run: runs(folder / Path(each.run).expanduser()) for each in designs if each.run is not None
+        each.run: runs(folder / os.path.expanduser(each.run)) for each in designs if each.run is not None
     }
     scenario = _scenario(settings, next(iter(opened.values()), None), workload)
     servers: dict[str, Server] = {}
+    sources: dict[str | None, str | None] = {}
     for design in designs:
         servers[design.name] = _server(design, servers, opened, scenario)
-    return Comparison(scenario=scenario, designs=[design_view(*each, scenario) for each in servers.items()])
+        sources[design.name] = opened[design.run].results.source if design.run else sources.get(design.like)
+    views = [replace(design_view(name, x, scenario), source=sources[name]) for name, x in servers.items()]
+    return Comparison(scenario=scenario, designs=views)
 
 
 def _is_proposal(path: Path) -> bool:
@@ -91,7 +95,7 @@ def _load(path: Path) -> Proposal:
 
 def _parse(changes: Sequence[str]) -> Change:
     fields = {}
-    for each in changes:
+    for each in (part for option in changes for part in option.split(",")):
         key, equals, value = (word.strip() for word in each.partition("="))
         fields[key] = value.removesuffix(":1") if equals else "true"
     return validate(Document(Path("--change"), fields), Change)

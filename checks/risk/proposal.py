@@ -62,7 +62,7 @@ class Design(Section):
     name: Annotated[str, Field(min_length=1, max_length=80)]
     server: ServerPlan | None = None
     fabric: FabricPlan | None = None
-    run: str | None = None
+    run: Annotated[str, Field(min_length=1)] | None = None
     """A run folder or saved output, relative to this file."""
     node: str | None = None
     """The node of `run`. By default, one of its commonest kind."""

@@ -71,6 +71,8 @@ class DesignView(Struct, kw_only=True):
     """Of all its rails, each way."""
     slowest_rank_gbyte_s: float
     step_s: float | None
+    source: str | None = None
+    """That of the run which it starts from. None for a server that is only planned."""
 
 
 class Comparison(Struct, kw_only=True):

@@ -179,3 +179,75 @@ def test_another_inventory_judges_the_same_evidence(railcheck, run, tmp_path):
     )
     ran = railcheck("analyze", run, "-i", tmp_path / "site.yaml", "--json")
     assert {x["status"] for x in ran.json["results"] if x["check"] == "gpu.count"} == {"fail"}
+
+
+def lay_out(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["{0}/ibstat.txt", "{0}/ibstat-{0}.txt", "{0}.txt"])
+@pytest.mark.parametrize("said", ["", "ssh: connect to host a2 port 22: No route to host\n"])
+def test_a_host_whose_file_is_useless_is_unknown(railcheck, tmp_path, name, said):
+    files = {name.format("a1"): GOOD, name.format("a2"): said, "notes/todo": "x", "README": "x"}
+    ran = railcheck("analyze", lay_out(tmp_path, files), "--json")
+    unknown = {x["node"] for x in ran.json["results"] if x["status"] == "unknown"}
+    assert (ran.status, unknown) == (3, {"a2"})
+
+
+def test_a_hosts_folder_may_be_a_link(railcheck, tmp_path):
+    lay_out(tmp_path, {"saved/a1/ibstat": GOOD, "elsewhere/ibstat": BAD})
+    (tmp_path / "saved/a2").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "saved/a1/up").symlink_to("..")
+    assert ports(railcheck("analyze", tmp_path / "saved", "--json")) == {"a1": "pass", "a2": "fail"}
+
+
+def test_a_hosts_folder_that_cannot_be_listed_is_no_pass(railcheck, tmp_path, monkeypatch):
+    real = type(tmp_path).iterdir
+
+    def iterdir(folder):
+        if folder.name == "a2":
+            raise PermissionError(13, "Permission denied")
+        return real(folder)
+
+    monkeypatch.setattr(type(tmp_path), "iterdir", iterdir)
+    ran = railcheck("analyze", lay_out(tmp_path, {"a1/ibstat": GOOD, "a2/ibstat": BAD}))
+    assert ran.status == 2 and "a2: cannot read: Permission denied" in ran.stderr
+
+
+def test_a_zip_from_a_mac_keeps_its_hosts_apart(railcheck, tmp_path):
+    files = {"saved/a1/ibstat": GOOD, "saved/a2/ibstat": BAD, "__MACOSX/saved/a1/x": "", ".DS_Store": ""}
+    with zipfile.ZipFile(tmp_path / "saved.zip", "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    assert ports(railcheck("analyze", tmp_path / "saved.zip", "--json")) == {"a1": "pass", "a2": "fail"}
+
+
+def test_a_run_is_never_read_as_saved_output(railcheck, run):
+    for path in (run.parent, run / "snapshot/node/cpu001.json.gz"):
+        ran = railcheck("analyze", path)
+        assert ran.status == 2 and "run's own folder" in ran.stderr
+    (run / "snapshot/manifest.json").unlink()
+    assert "lost its snapshot/manifest.json" in railcheck("analyze", run).stderr
+
+
+@pytest.mark.parametrize(
+    ("places", "status"), [(["."], 0), (["home/admin/run"], 0), (["run", "run/previous"], 0), (["a", "b"], 2)]
+)
+def test_an_archive_holds_one_run_at_any_depth(railcheck, run, tmp_path, places, status):
+    with tarfile.open(tmp_path / "run.tar", "w") as archive:
+        for place in places:
+            archive.add(run, place)
+    ran = railcheck("analyze", tmp_path / "run.tar")
+    assert (ran.status, "3 nodes, SIMULATED" in ran.stdout) == (status, status == 0)
+
+
+def test_judging_in_place_under_other_terms_keeps_the_run(railcheck, run):
+    assert railcheck("analyze", run, "--out", run).status == 0 and not (run / "previous").exists()
+    before = (run / "results.json").read_bytes()
+    assert railcheck("analyze", run, "--only", "host.memlock", "--out", run).status == 0
+    assert (run / "previous/results.json").read_bytes() == before
+    assert set(ports(railcheck("analyze", run / "previous", "--json")).values()) == {"pass"}
+    assert railcheck("analyze", run).status == 0

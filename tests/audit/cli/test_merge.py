@@ -49,3 +49,16 @@ def test_runs_of_different_terms_are_not_merged(railcheck, tmp_path):
         railcheck("demo", "--nodes", 1, "--healthy", "--design", design, "--out", tmp_path / design)
     ran = railcheck("merge", tmp_path / "cpu-rdma", tmp_path / "gh200")
     assert ran.status == 2 and "inventory differs" in ran.stderr
+
+
+def test_a_merged_run_remembers_the_inventory_that_judged_it(railcheck, tmp_path):
+    railcheck("demo", "--nodes", 1, "--healthy", "--design", "cpu-rdma", "--out", tmp_path / "run")
+    (tmp_path / "site.yaml").write_text("version: 1\ngroups: {all: {hosts: cpu001, hardware: hgx-h100}}")
+    merged = railcheck("merge", tmp_path / "run", "-i", tmp_path / "site.yaml", "--out", tmp_path / "all")
+    assert merged.status == railcheck("analyze", tmp_path / "all").status == 1
+
+
+def test_a_shard_that_fails_on_warnings_is_not_merged_with_one_that_does_not(railcheck, tmp_path):
+    railcheck("demo", "--nodes", 1, "--healthy", "--design", "cpu-rdma", "--out", tmp_path / "a")
+    railcheck("analyze", tmp_path / "a", "--fail-on", "warn", "--out", tmp_path / "b")
+    assert "--fail-on differs" in railcheck("merge", tmp_path / "b", tmp_path / "a").stderr

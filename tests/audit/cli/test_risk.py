@@ -159,3 +159,10 @@ def test_a_damaged_model_is_refused_and_its_text_stays_text(railcheck, run, tmp_
     (tmp_path / "results.json").write_text(json.dumps(document))
     for args in (("risk", tmp_path, "gpu001"), ("calibrate", tmp_path)):
         assert "is damaged" in railcheck(*args).stderr
+
+
+def test_a_design_from_a_simulated_run_says_so(railcheck, tmp_path):
+    railcheck("demo", "--healthy", "--nodes", 1, "--out", tmp_path)
+    assert "From a simulated run: gpu001" in railcheck("whatif", tmp_path).stdout
+    designs = railcheck("whatif", tmp_path, "--change", "acs=on,iommu=on", "--json").json["designs"]
+    assert [each["source"] for each in designs] == ["simulated"] * 2

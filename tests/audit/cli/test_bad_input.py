@@ -1,0 +1,72 @@
+"""Paths and stored files that are not what a command needs: exit 2, and nothing lost."""
+
+import json
+
+import pytest
+
+READERS = ["analyze", "report", "risk", "whatif", "calibrate", "merge", "trace", "fakes replay", "checks -i"]
+
+
+@pytest.fixture
+def run(railcheck, tmp_path):
+    railcheck("demo", "--healthy", "--nodes", 1, "--design", "cpu-rdma", "--out", tmp_path / "run")
+    return tmp_path / "run"
+
+
+def rewrite(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize("command", [*READERS, "demo --out", "triage --local --bundle"])
+def test_a_path_that_cannot_be_looked_at(railcheck, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "loop").symlink_to("loop")
+    for path, cause in {"": "is empty", "loop": "symbolic links", "x" * 300: "too long"}.items():
+        ran = railcheck(*command.split(), path)
+        assert ran.status == 2 and cause in ran.stderr
+
+
+def test_a_file_that_never_ends(railcheck):
+    assert railcheck("report", "/dev/zero").status == 2
+
+
+@pytest.mark.parametrize("name", ["report.md", "results.json", "defects.csv"])
+def test_out_spares_someones_own_file(railcheck, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    assert railcheck("demo", "--nodes", 1, "--out", tmp_path).status == 2
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_out_takes_a_run_whose_snapshot_was_deleted(railcheck, run):
+    (run / "snapshot").rename(run.parent / "gone")
+    assert railcheck("demo", "--nodes", 1, "--design", "cpu-rdma", "--out", run).status == 0
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "absent/ticket.tar.gz"])
+def test_a_bundle_that_cannot_be_written_is_refused_first(railcheck, tmp_path, name):
+    (tmp_path / "notes.txt").write_text("mine")
+    ran = railcheck("triage", "--local", "--bundle", tmp_path / name, "--out", tmp_path / "run")
+    assert ran.status == 2 and [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_damaged_section(railcheck, run):
+    rewrite(run / "results.json", details={"topology": 3})
+    for command in (["report", run, "--format", "html"], ["triage", "--local", "--against", run]):
+        ran = railcheck(*command)
+        assert ran.status == 2 and "a section of its results is damaged" in ran.stderr
+
+
+def test_a_time_with_no_zone(railcheck, run):
+    for name, command in {"results.json": "report", "snapshot/manifest.json": "analyze"}.items():
+        rewrite(run / name, created="2026-01-01T00:00:00")
+        assert "no time zone" in railcheck(command, run).stderr
+
+
+def test_a_misspelt_profile_is_refused_though_no_node_needs_it(railcheck, run):
+    assert railcheck("analyze", run, "--hardware", "hgx-h10").status == 2
+
+
+@pytest.mark.parametrize("source", ["", "~no-such-user/run"])
+def test_a_design_whose_run_is_nowhere(railcheck, tmp_path, source):
+    (tmp_path / "plan.yaml").write_text(f"version: 1\ndesigns: [{{name: a, run: '{source}'}}]")
+    assert railcheck("whatif", tmp_path / "plan.yaml").status == 2
