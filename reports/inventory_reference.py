@@ -66,4 +66,4 @@ def _kind(field: Schema, models: Schema) -> str:
     if field.get("type") == "array":
         return f"list of {_kind(field['items'], models)}" if "items" in field else "list"
     kind = field.get("format") or field.get("type", "any")
-    return {"string": "text", "object": "mapping"}.get(kind, kind)
+    return {"string": "text", "object": "mapping"}.get(kind, str(kind))
