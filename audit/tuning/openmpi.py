@@ -21,6 +21,14 @@ MAX_TRIALS_PER_LAUNCH = 2000
 LAUNCH_TIMEOUT_S = 600
 TRIAL_US = 2000
 
+# When it is stopped by two signals at once, mpirun leaves its session folder behind.
+_IN_OWN_FOLDER = """
+folder=$(mktemp -d) || exit
+trap 'rm -rf "$folder"' EXIT
+trap 'exit 143' HUP INT TERM
+TMPDIR=$folder "$@"
+"""
+
 
 class _Line(msgspec.Struct):
     library: str = ""
@@ -45,7 +53,7 @@ class _ProgramLauncher(Launcher):
         rank = benchmark(self.settings, words, timeout_s, collective.env)
         if self.settings.launcher == "srun" or (self.settings.launcher == "auto" and self.prefers_srun):
             return [*self._srun(nodes, each, timeout_s), *rank]
-        return [*self._mpirun(nodes, each), *rank]
+        return ["sh", "-c", _IN_OWN_FOLDER, "sh", *self._mpirun(nodes, each), *rank]
 
 
 @dataclass

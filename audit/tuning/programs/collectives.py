@@ -5,6 +5,7 @@ Its argument is a JSON order. Rank 0 prints one JSON line for each trial.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import json
 import os
@@ -88,6 +89,16 @@ class World:
     def say(self, **line: Any) -> None:
         if self.rank == 0:
             print(json.dumps(line), flush=True)
+
+    def unlink_shared_memory(self) -> None:
+        """Mapped by every rank, the segments need no name. Then a rank that is killed leaves none."""
+        self.meet()
+        with open("/proc/self/maps") as maps:
+            paths = {line.split()[-1] for line in maps}
+        for path in paths:
+            if os.path.basename(path).startswith("vader_segment."):
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
 
     def version(self) -> str:
         text = ctypes.create_string_buffer(8192)
@@ -250,6 +261,7 @@ def main() -> None:
                 OMPI_MCA_coll_tuned_dynamic_rules_filename=f"/proc/self/fd/{rules.fileno()}",
             )
         world = World()
+    world.unlink_shared_memory()
     if any(order["settings"]):
         world.mpi.MPI_T_init_thread(0, byref(c_int()))
     world.say(library=world.version(), ranks=world.size)

@@ -3,7 +3,10 @@
 import json
 import math
 import os
+import re
 import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,6 +17,7 @@ from railcheck.audit.transport.choose import open_transport
 from railcheck.audit.transport.overrides import Connection
 from railcheck.audit.tuning.bench import Placement, Stage
 from railcheck.audit.tuning.openmpi import OpenMpiBench
+from railcheck.checks.model.fact import Unseen
 from railcheck.inventory.model import Inventory
 from railcheck.inventory.settings.probes import ProbeSettings
 from railcheck.playbooks.tuning import openmpi
@@ -21,7 +25,7 @@ from railcheck.playbooks.tuning.space import COLLECTIVES, DEFAULT, KIB, Cell, Se
 from tests.audit.tuning.records import kept
 from tests.lab import require_tool
 from tests.lab.slurm import lab_slurm
-from tests.lab.sshd import assert_nothing_left
+from tests.lab.sshd import assert_nothing_left, eventually, processes_marked
 
 SHARED_MEMORY = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_mpi_yield_when_idle": "1"}
 
@@ -137,6 +141,28 @@ def test_slurm_holds_the_node_while_it_is_loaded(railcheck, tmp_path, monkeypatc
 @pytest.mark.full
 def test_beside_a_memory_load(bench):
     assert bench(load=Load("memory", 25)).measure([(Cell("all_reduce", 2, KIB), DEFAULT)])[0] < math.inf
+
+
+@pytest.mark.full
+def test_an_interrupted_launch_leaves_no_file(bench, tmp_path):
+    def unlinked_segments():
+        maps = (Path(f"/proc/{pid}/maps") for pid in processes_marked(str(tmp_path)))
+        return [
+            x
+            for each in maps
+            if each.exists()
+            for x in re.findall(r"(\S+/vader_\S+) .deleted", each.read_text())
+        ]
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        running = bench(MARK=str(tmp_path), TMPDIR=folder)
+        running.trial_us = 1e9
+        launch = pool.submit(running.measure, [(Cell("all_reduce", 2, 2**24), DEFAULT)] * 500)
+        segments = eventually(unlinked_segments, 120)
+        running.stage.transport.cancel()
+        assert isinstance(launch.exception(), Unseen)
+        assert_nothing_left(str(tmp_path))
+        assert segments and not any(map(os.path.exists, segments)) and not os.listdir(folder)
 
 
 def test_a_node_is_not_swamped_with_ranks(railcheck, tmp_path):
