@@ -6,6 +6,7 @@ import click
 from railcheck.audit.cli.output import json_option
 from railcheck.audit.cli.paths import UserPath
 from railcheck.audit.cli.running import show_run, verbose_option
+from railcheck.inventory.errors import InputError
 from railcheck.reports.formats import FORMATS, render
 
 
@@ -22,10 +23,13 @@ from railcheck.reports.formats import FORMATS, render
 @json_option
 def command(run: Path, format_name: str, verbose: bool, as_json: bool) -> None:
     """Render a run's results to stdout. Exits 0 when it did, whatever the run's verdict."""
+    from railcheck.audit.store.archives import is_archive
     from railcheck.audit.store.runs import load_results
     from railcheck.audit.store.versioned import reading_sections
     from railcheck.audit.workflows.conclude import Run
 
+    if is_archive(run):
+        raise InputError("is an archive; `railcheck analyze ARCHIVE --out DIR` makes a run folder of it", run)
     results = load_results(run)
     with reading_sections(run):
         if as_json or format_name == "terminal":

@@ -97,7 +97,8 @@ def command(
     else:
         comparisons = triage.against_earlier(run, run.folder, earlier)
     if against and not comparisons:
-        note("No earlier run has seen this node, so there is nothing to compare it with.")
+        unseen = f"{against} has not seen" if earlier else "No earlier run has seen"
+        note(f"{unseen} this node, so there is nothing to compare it with.")
     if bundle:
         triage.bundle(run.folder, bundle)
         note(f"Bundle: {bundle}")

@@ -70,3 +70,11 @@ def test_a_misspelt_profile_is_refused_though_no_node_needs_it(railcheck, run):
 def test_a_design_whose_run_is_nowhere(railcheck, tmp_path, source):
     (tmp_path / "plan.yaml").write_text(f"version: 1\ndesigns: [{{name: a, run: '{source}'}}]")
     assert railcheck("whatif", tmp_path / "plan.yaml").status == 2
+
+
+def test_a_bundle_is_replaced_and_report_says_how_to_read_it(railcheck, run, tmp_path):
+    bundle = tmp_path / "ticket.tar.gz"
+    for _ in range(2):
+        ran = railcheck("triage", "--local", "--only", "host.reachable", "--against", run, "--bundle", bundle)
+        assert ran.status == 0 and f"{run} has not seen this node" in ran.stderr
+    assert "railcheck analyze" in railcheck("report", bundle).stderr
