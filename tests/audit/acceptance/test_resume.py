@@ -82,6 +82,7 @@ def test_a_restart_in_the_pause_is_no_failure_and_no_pass(floor):
     assert floor.roots("unknown", "fail") == {("gpu004", "probe.soak")}
 
 
+@pytest.mark.full
 def test_a_resumed_test_keeps_its_terms_and_its_folder_to_itself(floor):
     meanwhile = []
     floor.once(is_kind("host-copy"), lambda: meanwhile.extend([floor.audit("--resume"), floor.audit()]))

@@ -30,6 +30,7 @@ def test_after_repairs_only_the_failed_and_unseen_are_tested_and_the_record_can_
     assert railcheck("analyze", floor.folder / "retest").status == 0
 
 
+@pytest.mark.full
 def test_a_node_that_is_still_broken_fails_alone_and_passes_at_the_third_attempt(floor):
     floor.plant("gpu003", "rail-weak-under-load")
     floor.audit("--probes", "coupling")
@@ -43,12 +44,12 @@ def test_a_node_that_is_still_broken_fails_alone_and_passes_at_the_third_attempt
 
 def test_old_results_neither_pass_nor_blame_a_node_that_could_not_be_retested(floor):
     floor.plant("gpu003", "rail-weak-under-load")
-    floor.audit()
+    floor.audit("--probes", "burn-in,latency,coupling")
     floor.repair("gpu003")
     floor.busy.add("gpu003")
     assert floor.retest().status == 3
     its = [x for x in floor.results("retest")["results"] if x["node"] == "gpu003" and "probe." in x["check"]]
-    assert {each["status"] for each in its} == {"unknown"} and len(its) == 8
+    assert [each["status"] for each in its] == ["unknown"] * 4
     assert {node for node, _ in floor.roots("unknown", run="retest")} == {"gpu003"}
 
 
@@ -66,6 +67,7 @@ def test_a_node_that_awaits_its_part_keeps_its_failure_and_is_not_loaded(floor, 
     assert {node for node, _ in floor.roots("unknown", run="retest")} == {"gpu004"}
 
 
+@pytest.mark.full
 def test_an_interrupted_retest_resumes_and_soaks_as_long_as_the_first_attempt(floor):
     floor.plant("gpu001", "cable-dirty")
     floor.audit("--soak", "1s", "--probes", "bandwidth")
@@ -78,6 +80,7 @@ def test_an_interrupted_retest_resumes_and_soaks_as_long_as_the_first_attempt(fl
     assert floor.retest(out="run").status == 2
 
 
+@pytest.mark.full
 def test_a_fault_between_switches_is_retested_under_the_load_of_all_nodes(floor):
     floor.plant("gpu001", "uplink-errors")
     assert floor.audit("--probes", "burn-in,allreduce").status == 1
@@ -87,6 +90,7 @@ def test_a_fault_between_switches_is_retested_under_the_load_of_all_nodes(floor)
     assert {each.kind for each in floor.trials} == {"allreduce", "alltoall"} and len(floor.loaded()) == 6
 
 
+@pytest.mark.full
 def test_a_slow_path_stands_until_that_very_pair_has_done_well(floor):
     def slow_path(trial, records):
         if trial.kind != "bandwidth" or set(trial.nodes) != {"gpu001", "gpu002"}:

@@ -54,6 +54,7 @@ def test_a_gpu_that_burn_in_kills_is_reported_with_the_serial_that_it_had(floor)
     assert row["serial"] == f"1650000002{int(row['component'][3:]):03d}"
 
 
+@pytest.mark.full
 def test_a_soak_repeats_for_its_time_and_judges_counters_over_all_of_it(floor):
     began = floor.cluster.now
     assert floor.audit("--soak", "3min 30s", "--probes", "host-copy,burn-in").status == 0
@@ -128,6 +129,7 @@ def test_some_probes_alone_are_no_grounds_for_signing_and_a_new_run_leaves_no_ol
     assert not (floor.folder / "run" / "signoff.md").exists()
 
 
+@pytest.mark.full
 def test_merged_shards_pass_only_when_each_has_ended(floor, railcheck):
     floor.audit("--probes", "burn-in", "--shard", "1/2", out="one")
     floor.stop_at(is_kind("burn-in"))
