@@ -83,7 +83,9 @@ def print_summary(console: Console, run: Digest) -> None:
         print_row(console, line(f"and {len(rest)} more: {checks}"))
 
 
-def print_cause(console: Console, cause: Cause, evidence_lines: int = EVIDENCE_LINES) -> None:
+def print_cause(
+    console: Console, cause: Cause, evidence_lines: int = EVIDENCE_LINES, steps: bool = True
+) -> None:
     first = cause.first
     print_wrapped(console, line(*_title(cause)))
     print_wrapped(console, line(cause.message), 2)
@@ -94,8 +96,9 @@ def print_cause(console: Console, cause: Cause, evidence_lines: int = EVIDENCE_L
     if hidden := cause.hidden_checks:
         print_wrapped(console, line(("Hides: ", "bold"), _some_checks(hidden)), 2)
     if first.fix:
-        print_wrapped(console, line(("Fix: ", "bold"), first.fix), 2)
-    for step in cause.steps:
+        more = " First read its steps and cautions, in the report." if cause.steps and not steps else ""
+        print_wrapped(console, line(("Fix: ", "bold"), first.fix, more), 2)
+    for step in cause.steps if steps else ():
         print_wrapped(console, line(f"- {step}"), 4)
 
 

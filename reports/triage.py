@@ -68,7 +68,7 @@ def print_triage(
 def _print_findings(console: Console, run: Digest) -> None:
     print_verdict(console, run)
     if run.causes:
-        print_cause(console, run.causes[0], EVIDENCE_LINES)
+        print_cause(console, run.causes[0], EVIDENCE_LINES, steps=False)
     _print_some(console, [cause_row(each) for each in run.causes[1:]], OTHER_CAUSES, "more cause")
     gaps = [Text.assemble(("UNKNOWN ", STYLES["unknown"]), gap_line(each)) for each in run.gaps]
     _print_some(console, gaps, GAPS, "more unknown")
