@@ -27,7 +27,7 @@ class Number(click.FloatRange):
         return number
 
 
-class Size(click.ParamType):
+class Size(click.ParamType[int]):
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
@@ -38,7 +38,7 @@ class Size(click.ParamType):
         return size
 
 
-def rank_counts(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[int]:
+def rank_counts(context: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> list[int]:
     return sorted({RANK_COUNT.convert(x, option, context) for value in values for x in value.split(",")})
 
 

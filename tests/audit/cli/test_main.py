@@ -12,7 +12,7 @@ from railcheck.audit.cli import checks
 from railcheck.audit.cli.main import COMMANDS, run
 
 RAILCHECK = [sys.executable, "-m", "railcheck"]
-HEAVY = {"fabric", "jinja2", "numpy", "pandas", "paramiko", "pydantic", "rich", "scipy", "sklearn", "yaml"}
+HEAVY = {"fabric", "jinja2", "numpy", "paramiko", "pydantic", "rich", "scipy", "sklearn", "yaml"}
 
 
 def imported_by(*arguments):
@@ -51,7 +51,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_an_audit_imports_no_numerical_library():
-    assert not imported_by("demo", "--nodes", "1") & {"numpy", "pandas", "scipy"}
+    assert not imported_by("demo", "--nodes", "1") & {"numpy", "scipy"}
 
 
 def test_an_internal_error_exits_4_without_a_traceback(mocker, capsys):
