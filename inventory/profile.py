@@ -13,6 +13,7 @@ from railcheck.inventory.section import Section
 
 class Profile(Section):
     description: str = ""
+    """A note for people."""
     host: HostContract = Field(default_factory=HostContract)
     gpu: GpuContract = Field(default_factory=GpuContract)
     pcie: PcieContract = Field(default_factory=PcieContract)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from railcheck.audit.cli.output import note
+from railcheck.audit.cli.paths import UserPath
 from railcheck.audit.cli.running import progress_bar
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ _OPTIONS = (
     click.option(
         "--retest",
         metavar="RUN",
-        type=click.Path(path_type=Path),
+        type=UserPath(),
         help="Test the nodes again that RUN failed or could not see, and merge the results.",
     ),
 )

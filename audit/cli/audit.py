@@ -8,6 +8,7 @@ from railcheck.audit.cli.acceptance_options import Staging, acceptance_options, 
 from railcheck.audit.cli.connection import Connection, connection_options
 from railcheck.audit.cli.nightly_options import NightlyOptions, nightly_options
 from railcheck.audit.cli.output import json_option
+from railcheck.audit.cli.paths import UserPath
 from railcheck.audit.cli.probe_options import (
     probe_options,
     probe_request,
@@ -29,7 +30,7 @@ from railcheck.audit.cli.probe_options import (
 @running.fail_on_option
 @click.option(
     "--previous",
-    type=click.Path(path_type=Path),
+    type=UserPath(),
     metavar="RUN",
     help="Compare counters with this run, not the last.",
 )

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import click
 
+from railcheck.audit.cli.paths import UserPath
+
 
 @click.command("sudoers")
 @click.argument("user")
@@ -9,7 +11,7 @@ import click
     "-i",
     "--inventory",
     "inventory_path",
-    type=click.Path(path_type=Path),
+    type=UserPath(),
     help="Include the commands of this inventory's own checks.",
 )
 def command(user: str, inventory_path: Path | None) -> None:

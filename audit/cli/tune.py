@@ -7,6 +7,7 @@ import click
 
 from railcheck.audit.cli import running, tune_nodes
 from railcheck.audit.cli.output import console, json_option, note, print_json
+from railcheck.audit.cli.paths import UserPath
 from railcheck.audit.cli.tune_options import (
     EXIT_UNSEEN,
     FOLDER,
@@ -155,7 +156,7 @@ def export(tuning: Path, folder: Path, seen_as: str | None) -> None:
 @click.argument("tuning", type=PATH)
 @running.inventory_option
 @running.hosts_option
-@click.option("--out", type=click.Path(path_type=Path, dir_okay=False), help="The plan to write.")
+@click.option("--out", type=UserPath(dir_okay=False), help="The plan to write.")
 def install(tuning: Path, inventory_path: Path | None, hosts: str | None, out: Path | None) -> None:
     """Plan to install a tuning for every job. `harden apply` carries it out, and can roll it back."""
     from railcheck.audit.workflows.site import load_site

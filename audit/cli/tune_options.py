@@ -4,7 +4,6 @@ import functools
 import math
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -12,11 +11,12 @@ import click
 from railcheck.audit.cli import running
 from railcheck.audit.cli.connection import Connection, connection_options
 from railcheck.audit.cli.output import note, print_json
+from railcheck.audit.cli.paths import UserPath
 from railcheck.playbooks.tuning.space import COLLECTIVES
 
 EXIT_FAILED, EXIT_UNSEEN = 1, 3
-PATH = click.Path(path_type=Path)
-FOLDER = click.Path(path_type=Path, file_okay=False)
+PATH = UserPath()
+FOLDER = UserPath(file_okay=False)
 RANK_COUNT = click.IntRange(2, 2**20)
 
 

@@ -59,7 +59,9 @@ def _set_aside(run: Path) -> None:
     previous = run / "previous"
     if SnapshotFolder.exists(previous):
         shutil.rmtree(previous)
-    previous.mkdir(mode=0o700)
+    elif previous.exists() and any(previous.iterdir()):
+        raise InputError("is no run, and is in the way of the run that must be set aside", previous)
+    previous.mkdir(mode=0o700, exist_ok=True)
     for name in (RESULTS_FILE, *REPORT_FILES, *ACCEPTANCE_FILES, "snapshot"):
         if (run / name).exists():
             (run / name).rename(previous / name)

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from railcheck.inventory.paths import LocalPath
 from railcheck.inventory.section import Section
 
 DAY_S = 86_400
@@ -15,10 +16,14 @@ class SshSettings(Section):
     hostname: str | None = None
     """The address to connect to, where it is not the node's name."""
     user: str | None = None
+    """The account to log in as."""
     port: int | None = Field(default=None, ge=1, le=65535)
-    identity_file: str | None = None
-    known_hosts: str | None = None
-    config_file: str | None = None
+    """The nodes' SSH port."""
+    identity_file: LocalPath | None = None
+    """A private key to log in with."""
+    known_hosts: LocalPath | None = None
+    """The file that holds the nodes' host keys."""
+    config_file: LocalPath | None = None
     """An SSH configuration to read in place of ~/.ssh/config and /etc/ssh/ssh_config."""
     proxy_jump: str | None = None
     """Jump hosts, as for `ssh -J`."""

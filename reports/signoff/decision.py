@@ -31,7 +31,8 @@ def standings(results: Results) -> dict[str, Standing]:
             found[each.node] = "not fully tested"
         elif each.status is not Status.SKIP:
             found.setdefault(each.node, "passed")
-    return {node.name: "not fully tested" for node in results.nodes} | found
+    unheard: dict[str, Standing] = {node.name: "not fully tested" for node in results.nodes}
+    return unheard | found
 
 
 @dataclass(frozen=True)
