@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 
 from railcheck.checks.model.snapshot import Scope
 from railcheck.inventory.profile import Profile
@@ -51,7 +52,7 @@ class Command:
     participants: Callable[[str], list[str]] | None = None
     """The nodes that took part in a saved probe, where its text names them."""
 
-    @property
+    @cached_property
     def display(self) -> str:
         return self.name if self.argv[:2] == ("sh", "-c") else shlex.join(self.argv)
 

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime, timezone
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -118,7 +120,14 @@ class KernelLog(Struct, frozen=True):
     """What could not be read, such as earlier boots. The current boot's log always was."""
 
     def matching(self, pattern: re.Pattern[str]) -> list[tuple[LogEntry, re.Match[str]]]:
-        return [(entry, match) for entry in self.entries if (match := pattern.search(entry.text))]
+        search = _remembering_search(pattern)
+        return [(entry, match) for entry in self.entries if (match := search(entry.text))]
+
+
+@cache
+def _remembering_search(pattern: re.Pattern[str]) -> Callable[[str], re.Match[str] | None]:
+    """Nodes of one kind log mostly the same messages."""
+    return lru_cache(maxsize=1024)(pattern.search)
 
 
 class RingBuffer(Struct, frozen=True):

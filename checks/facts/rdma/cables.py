@@ -79,6 +79,7 @@ _ETHTOOL_HEAD = re.compile(r"^[ \t]{0,16}Identifier {8,64}: 0x[0-9a-f]{2} \(", r
 _ETHTOOL_TYPED = re.compile(r"ethtool {1,8}(?:-m|--module-info|--dump-module-eeprom) {1,8}([\w.-]{1,32})")
 
 
+@lru_cache(maxsize=4096)
 def number(text: str) -> float | None:
     """The number that a value starts with."""
     match = _NUMBER.match(text)
