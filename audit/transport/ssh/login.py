@@ -83,7 +83,7 @@ class Login(paramiko.MissingHostKeyPolicy):
         if self._known.has_authority(self._target):
             algorithms = (*(each + CERTIFICATE for each in algorithms), *algorithms)
         client = Client(route.socket, algorithms)
-        client.banner_timeout = client.handshake_timeout = client.auth_timeout = NEVER_S
+        client.banner_timeout = client.auth_timeout = NEVER_S
         # Paramiko's thread would wake ten times a second to see whether it is still wanted.
         route.socket.settimeout(None)
         offer, (kex, ciphers, macs) = client.get_security_options(), self._target.algorithms

@@ -44,6 +44,11 @@ class Route:
     """Why no greeting came."""
 
 
+class _UntimedPacketizer(paramiko.Packetizer):
+    def start_handshake(self, timeout: float) -> None:
+        """The login has its own deadline. This timer would be a thread, cancelled anew for each packet."""
+
+
 class Client(paramiko.Transport):
     """Paramiko's transport, with what it does not let a caller choose or learn, and without one race."""
 
@@ -54,7 +59,7 @@ class Client(paramiko.Transport):
         self._sending = threading.Lock()
         self._closed_channels: set[bytes] = set()
         """By the server's numbers, as they are sent."""
-        super().__init__(sock)
+        super().__init__(sock, packetizer_class=_UntimedPacketizer)
 
     @property
     def preferred_keys(self) -> tuple[str, ...]:
@@ -82,6 +87,9 @@ class Client(paramiko.Transport):
             if kind == MSG_CHANNEL_CLOSE:
                 self._closed_channels.add(channel)
             super()._send_message(data)  # type: ignore[misc]
+
+    def _parse_debug(self, message: paramiko.Message) -> None:
+        """Paramiko would escape it byte by byte, for a log that nobody reads."""
 
     def _parse_channel_open_success(self, message: paramiko.Message) -> None:
         self._closed_channels.discard(message.get_remainder()[4:8])
