@@ -1,29 +1,31 @@
 """How each check fared across the fleet."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 
-from railcheck.checks.model.result import GRAVITY, Results, Status
+from railcheck.checks.model.result import GRAVITY, Result, Results, Status
 
 
 @dataclass
 class Coverage:
     check: str
-    nodes: Counter[str] = field(default_factory=Counter)
+    nodes: Counter[str]
     """How many nodes have each status as their worst."""
-    skip_reason: str = ""
+    skip_reason: str
 
 
 def coverage(results: Results) -> list[Coverage]:
-    worst: dict[tuple[str, str], Status] = {}
-    rows: dict[str, Coverage] = {}
+    by_check: defaultdict[str, list[Result]] = defaultdict(list)
     for result in results.results:
-        key = (result.check, result.node)
-        if key not in worst or GRAVITY[result.status] > GRAVITY[worst[key]]:
-            worst[key] = result.status
-        row = rows.get(result.check) or rows.setdefault(result.check, Coverage(result.check))
-        if result.status is Status.SKIP:
-            row.skip_reason = result.message
-    for (check, _), status in worst.items():
-        rows[check].nodes[status.value] += 1
-    return [rows[check] for check in sorted(rows)]
+        by_check[result.check].append(result)
+    return [_of_check(check, by_check[check]) for check in sorted(by_check)]
+
+
+def _of_check(check: str, said: list[Result]) -> Coverage:
+    worst: dict[str, Status] = {}
+    for result in said:
+        if result.node not in worst or GRAVITY[result.status] > GRAVITY[worst[result.node]]:
+            worst[result.node] = result.status
+    nodes = Counter({status.value: count for status, count in Counter(worst.values()).items()})
+    skip = Status.SKIP
+    return Coverage(check, nodes, next((x.message for x in reversed(said) if x.status is skip), ""))

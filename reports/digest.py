@@ -13,6 +13,8 @@ from railcheck.reports.text import counted
 
 SOURCE_WORDS = {"live": "live", "recorded": "from recorded output", "simulated": "SIMULATED"}
 
+_SETTLED = (Status.PASS, Status.SKIP)
+
 # Addresses, device numbers and counts differ from node to node while the finding stays the same.
 _PARTICULARS = re.compile(r"\b(?:0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+")
 
@@ -88,6 +90,8 @@ class Digest:
 
     @cached_property
     def partly_seen(self) -> list[str]:
+        if not self.counts[Status.UNKNOWN]:
+            return []
         unknown = (each for each in self.results.results if each.status is Status.UNKNOWN and not each.waived)
         return list(dict.fromkeys(each.node for each in unknown))
 
@@ -100,9 +104,9 @@ class Digest:
             parts.append(
                 f"{counted(self.counts[Status.UNKNOWN], 'result')} on {fold(self.partly_seen)}{reason}"
             )
-        checks = {each.check for each in self.results.results}
-        judged = {each.check for each in self.results.results if each.status is not Status.SKIP}
         if self.results.saved:
+            checks = {each.check for each in self.results.results}
+            judged = {each.check for each in self.results.results if each.status is not Status.SKIP}
             parts.append(f"saved output covers only {len(judged)} of {len(checks)} checks")
         elif left_out := {each.check for each in self.results.results if each.message == "not asked for"}:
             parts.append(f"{counted(len(left_out), 'check')} not asked for")
@@ -130,7 +134,7 @@ def digest(results: Results) -> Digest:
     waived: dict[object, Cause] = {}
     cause_of: dict[ResultKey, Cause] = {}
     for result in results.results:
-        if result.status in (Status.PASS, Status.SKIP) or result.caused_by:
+        if result.status in _SETTLED or result.caused_by:
             continue
         kind = _PARTICULARS.sub("#", result.message)
         if result.waived:

@@ -25,7 +25,7 @@ def judge_all(judge: Judge, progress: Progress = silent) -> Results:
 
     def outcomes() -> Iterator[NodeOutcome]:
         with progress("Judging", len(names)) as tick:
-            for outcome in map_in_order(judge.node, names):
+            for outcome in map_in_order(judge.node, names, judge.parse_subnets):
                 tick()
                 yield outcome
 

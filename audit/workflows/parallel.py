@@ -29,8 +29,13 @@ def rare_collections() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-def map_in_order(work: Callable[[A], R], items: Sequence[A]) -> Iterator[R]:
-    """`map`, in forked workers when there is enough to do. Only items and results are pickled."""
+def map_in_order(
+    work: Callable[[A], R], items: Sequence[A], meanwhile: Callable[[], object] | None = None
+) -> Iterator[R]:
+    """`map`, in forked workers when there is enough to do. Only items and results are pickled.
+
+    If there are workers, this process calls `meanwhile` as they begin.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
     workers = min(cores, MAX_WORKERS, len(items) // ITEMS_PER_WORKER)
     if workers < 2:
@@ -41,7 +46,10 @@ def map_in_order(work: Callable[[A], R], items: Sequence[A]) -> Iterator[R]:
 
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (work,))
     try:
-        yield from pool.map(_do, items, chunksize=ITEMS_PER_WORKER // 2)
+        results = pool.map(_do, items, chunksize=ITEMS_PER_WORKER // 2)
+        if meanwhile:
+            meanwhile()
+        yield from results
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -7,12 +7,12 @@ from typing import Any
 from railcheck import __version__
 from railcheck.checks.engine.catalogue import Catalogue, Level, builtin
 from railcheck.checks.engine.facts import Facts
-from railcheck.checks.engine.needs import FactType, need, needs_of
+from railcheck.checks.engine.needs import FactType, Need, need, needs_of
 from railcheck.checks.engine.settle import fold_under_causes, merge, verdict_of, waive
 from railcheck.checks.engine.stages import Step, to_result
 from railcheck.checks.facts.hardware import Hardware
 from railcheck.checks.model.check import Check, skipped, thresholds_of
-from railcheck.checks.model.fact import Fleet, Peers, ProbeCaptures, Subnet, Unseen
+from railcheck.checks.model.fact import Fleet, Peers, ProbeCaptures, Samples, Subnet, Unseen
 from railcheck.checks.model.result import FLEET, Judged, NodeInfo, Result, Results
 from railcheck.checks.model.risk import Risk
 from railcheck.checks.model.snapshot import Capture, Manifest, Scope, Snapshot
@@ -47,6 +47,10 @@ class Judge:
         kept = [need(fact) for fact in dict.fromkeys(x.inner for x in needs if x.wrapper in (Fleet, Peers))]
         self._kept_of_subnets = [each for each in kept if self.catalogue.level([each]) is Level.SUBNET]
         self._kept_of_nodes = [each for each in kept if each not in self._kept_of_subnets]
+        self._parsed_of_subnets = [
+            each for each in needs if each.wrapper in (None, Samples) and self._reads_subnet(each)
+        ]
+        self._read_ahead: dict[str, dict[FactType, Any]] = {}
         self._given: dict[FactType, Any] = {Inventory: self.inventory, Manifest: self.manifest}
 
     def all(self) -> Results:
@@ -74,6 +78,12 @@ class Judge:
                 outcome.kept = [facts.value(each) for each in self._kept_of_nodes]
         return outcome
 
+    def parse_subnets(self) -> None:
+        """Do early the part of `conclude` that needs no node, while other processes judge the nodes."""
+        for name in () if self.manifest.saved else self.snapshot.names(Scope.SUBNET):
+            facts = Facts(self.catalogue, {}, self.snapshot.read(Scope.SUBNET, name))
+            self._read_ahead[name] = {each.fact: facts.value(each) for each in self._parsed_of_subnets}
+
     def conclude(self, outcomes: Iterable[NodeOutcome]) -> Results:
         said: list[Result] = []
         fleets: dict[FactType, Fleet[Any]] = {each.fact: Fleet({}) for each in self._kept_of_nodes}
@@ -91,6 +101,10 @@ class Judge:
         for step in self._steps[Level.FLEET]:
             said += step.run(facts, FLEET, self.inventory.thresholds)
         return self._results(merge([*said, *self._never_run(said)]), nodes, facts)
+
+    def _reads_subnet(self, wanted: Need) -> bool:
+        commands = [each.command for each in self.catalogue.providers.get(wanted.inner, ())]
+        return bool(commands) and all(each and each.scope is Scope.SUBNET for each in commands)
 
     def _views(self, capture: Capture, given: dict[FactType, Any]) -> Iterator[Facts]:
         view, views = 0, 1
@@ -110,9 +124,8 @@ class Judge:
         fleets: list[Fleet[Any]] = [Fleet({}) for _ in self._kept_of_subnets]
         for name in self.snapshot.names(Scope.SUBNET):
             capture = self.snapshot.read(Scope.SUBNET, name)
-            for view, facts in enumerate(
-                self._views(capture, given | {Subnet: Subnet(name, capture.labels)})
-            ):
+            own = self._read_ahead.pop(name, {}) | {Subnet: Subnet(name, capture.labels)}
+            for view, facts in enumerate(self._views(capture, given | own)):
                 for step in self._steps[Level.SUBNET]:
                     said += step.run(facts, name, self.inventory.thresholds)
                 for fleet, each in zip(fleets, self._kept_of_subnets, strict=True) if view == 0 else ():

@@ -1,10 +1,11 @@
 """What the model expects each probe to measure on an otherwise idle server."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import permutations
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.risk.flows import Direction, Flow, Resource, Router, tally
 from railcheck.checks.risk.graph import Part, parts_of
@@ -27,8 +28,7 @@ class Expected(NamedTuple):
     """Of the devices at its ends."""
 
 
-@dataclass(frozen=True)
-class Expectations:
+class Expectations(Struct, frozen=True):
     probes: dict[Key, Expected]
     gpus_of_rail: dict[str, list[str]]
     copy_share: float

@@ -1,7 +1,6 @@
 """Scoring every node and cable of a run. Like nodes are solved once."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -40,8 +39,7 @@ class RunModel(Struct):
         return self.servers[self.nodes[node]]
 
 
-@dataclass(frozen=True)
-class Modelled:
+class Modelled(Struct, frozen=True):
     run: RunModel
     fabrics: list[FabricModel]
     plugged_into: dict[str, dict[str, str]]

@@ -1,8 +1,9 @@
 """The probes' figures, in the one shape that the model is compared with."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.facts.probes.measured import MeasuredNode, Measurements
 from railcheck.checks.model.fact import derives
@@ -41,8 +42,7 @@ class Observation(NamedTuple):
         return f"{value:.0%} of its idle rate" if self.probe == "retained" else f"{value:.1f} GB/s"
 
 
-@dataclass(frozen=True)
-class Observed:
+class Observed(Struct, frozen=True):
     nodes: dict[str, list[Observation]]
     """Only those with a figure."""
 

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NewType
 
 import msgspec
+from msgspec import Struct
 
 from railcheck.checks.facts.gpu.gpudirect import GpuDirect
 from railcheck.checks.facts.gpu.nvlink import NvLinks
@@ -33,8 +33,7 @@ SPLIT_FROM_GBPS = 400
 """A card this fast fills its slot, so two ports share its rate."""
 
 
-@dataclass(frozen=True)
-class Peering:
+class Peering(Struct, frozen=True):
     nvlinks: NvLinks | None
     topology: GpuTopology | None
     gpudirect: GpuDirect | None

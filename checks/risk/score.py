@@ -1,9 +1,10 @@
 """How much of its bandwidth each rail keeps, and where it loses the rest."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from railcheck.checks.risk.flows import Flow, Resource, Router
 from railcheck.checks.risk.graph import Part, parts_of
@@ -23,8 +24,7 @@ class Squeeze(NamedTuple):
     rivals: tuple[Flow, ...]
 
 
-@dataclass(frozen=True)
-class Loss:
+class Loss(Struct, frozen=True):
     """The three ways in which a rail, or a link, loses bandwidth."""
 
     squeeze: Squeeze | None
@@ -47,8 +47,7 @@ class Loss:
         return points(self.bandwidth_kept * self.pace_kept)
 
 
-@dataclass(frozen=True)
-class RailOutcome:
+class RailOutcome(Struct, frozen=True):
     rail: Rail
     flows: list[Flow]
     loss: Loss
@@ -62,8 +61,7 @@ class RailOutcome:
         return self.demand_gbyte_s * self.loss.bandwidth_kept
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     server: Server
     scenario: Scenario
     parts: dict[PartId, Part]

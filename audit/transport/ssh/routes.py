@@ -13,6 +13,7 @@ from typing import Any
 
 import paramiko
 from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_FAILURE, MSG_CHANNEL_WINDOW_ADJUST
+from paramiko.packet import Packetizer
 
 from railcheck.audit.transport.diagnose import diagnose, diagnose_through_proxy, was_shed
 from railcheck.audit.transport.exchange import NotReachedError, Stoppable
@@ -44,7 +45,7 @@ class Route:
     """Why no greeting came."""
 
 
-class _UntimedPacketizer(paramiko.Packetizer):
+class _UntimedPacketizer(Packetizer):
     def start_handshake(self, timeout: float) -> None:
         """The login has its own deadline. This timer would be a thread, cancelled anew for each packet."""
 
