@@ -11,6 +11,7 @@ from railcheck.inventory.extends import SiteProfile, extends_problems, resolve_p
 from railcheck.inventory.hosts import MAX_MENTIONS, count, expand, fold
 from railcheck.inventory.model import Inventory
 from railcheck.inventory.nearest import quoted, suggestion
+from railcheck.inventory.settings.probes import WITH_SECRETS
 from railcheck.inventory.waivers import names_check
 from railcheck.inventory.yamlfile import Problem, refuse, validate
 from railcheck.inventory.yamltree import Document, Place
@@ -134,7 +135,8 @@ def unknown_checks(inventory: Inventory, catalogue: CheckThresholds) -> Iterator
 
 def dump_inventory(inventory: Inventory) -> str:
     """YAML that loads as this inventory. Defaults and unchanged shipped profiles are left out."""
-    document = {"version": inventory.version, **inventory.model_dump(mode="json", exclude_defaults=True)}
+    stated = inventory.model_dump(mode="json", exclude_defaults=True, context=WITH_SECRETS)
+    document = {"version": inventory.version, **stated}
     for name, profile in inventory.profiles.items():
         if name in shipped_profiles() and profile.model_dump() == shipped_profiles()[name].model_dump():
             del document["profiles"][name]

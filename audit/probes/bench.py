@@ -42,7 +42,10 @@ class Bench(Protocol):
     at_once: int
 
     def admit(self, names: Sequence[str]) -> dict[str, str]:
-        """Take hold of these nodes. Returns why, for each that must not be loaded."""
+        """Take hold of these nodes. Returns why, for each that must not be loaded.
+
+        For nodes that it has admitted before, it is as safe from threads as `run`.
+        """
 
     def begin_round(self, trials: Sequence[Trial], targets: Mapping[str, Target]) -> None: ...
 

@@ -114,17 +114,23 @@ class Session:
         if not (new := [trial for trial in new if admitted.issuperset(trial.nodes)]):
             return
         self.bench.begin_round(new, self._probing.targets)
+        queued = set(new[self.bench.at_once :])
         with self._progress(f"Probing {new[0].kind}, round {new[0].round + 1}", len(new)) as tick:
             try:
-                captures = in_threads(lambda trial: self._run(trial, tick), new, self.bench.at_once)
+                captures = in_threads(lambda x: self._run(x, x in queued, tick), new, self.bench.at_once)
             except BaseException:
                 self._stopped = True
                 raise
         for trial, capture in zip(new, captures, strict=True):
             self._count(trial, capture)
 
-    def _run(self, trial: Trial, tick: Callable[[], None]) -> Capture:
-        capture = as_capture(trial, self.bench.run(trial, [self.target(name) for name in trial.nodes]))
+    def _run(self, trial: Trial, queued: bool, tick: Callable[[], None]) -> Capture:
+        # A trial may wait hours for its turn, and somebody's work may have begun meanwhile.
+        refused = self.bench.admit(trial.nodes) if queued else {}
+        for name, reason in refused.items():
+            self.leave_out(name, reason)
+        records = [] if refused else self.bench.run(trial, [self.target(name) for name in trial.nodes])
+        capture = as_capture(trial, records)
         # What an interruption cut short is not kept, so that a resumed run does it again.
         if capture.records and not self._stopped:
             self._store.add(capture)
@@ -156,4 +162,4 @@ class Session:
         )
 
     def finish(self, stage: Stage) -> None:
-        self._store.add(as_capture(Finished(stage, self.cycle)))
+        self._store.add(as_capture(Finished(stage, self.cycle, self.plan.nodes)))

@@ -17,6 +17,7 @@ from railcheck.inventory.extends import shipped_profiles
 from railcheck.inventory.hosts import fold
 from railcheck.inventory.load import load_inventory, load_settings
 from railcheck.inventory.model import Inventory
+from railcheck.inventory.settings.probes import WITH_SECRETS
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Site:
             raise InputError(f"no hardware profile {hardware!r}; there are {', '.join(sorted(profiles))}")
         if not bare:
             return self
-        document = self.stored_inventory
+        document = self.inventory.model_dump(mode="json", exclude_defaults=True, context=WITH_SECRETS)
         document.setdefault("profiles", {})[hardware] = profiles[hardware].model_dump(
             mode="json", exclude_defaults=True
         )

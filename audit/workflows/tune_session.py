@@ -1,5 +1,6 @@
 """A library on held nodes, with its cache and its gate."""
 
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -139,5 +140,7 @@ def open_session(access: Access, conditions: Conditions, ranks: Sequence[int]) -
             bench = NcclBench(stage, conditions.tuner_plugin)
         version = bench.identify(ranks)
         probes = inventory.probes.model_dump(include={"env", "prefix", "tools", "path", "launcher"})
+        # The dump masks most values, and a change in any of them voids the cache.
+        probes["env_digest"] = zlib.crc32(repr(sorted(inventory.probes.env.items())).encode())
         key |= {"version": version, "hardware": seen.kinds, "nodes": len(nodes), "probes": probes}
         yield Session(bench, access, Cache(key), version, fold(inventory.nodes), ranks)

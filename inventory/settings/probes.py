@@ -1,9 +1,10 @@
 """Where probe tools are and how they are launched."""
 
+import re
 import shlex
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, SerializationInfo, field_serializer
 
 from railcheck.inventory.hostfields import HostName
 from railcheck.inventory.section import Section
@@ -36,6 +37,11 @@ def _command_line(text: str) -> str:
 
 CommandLine = Annotated[str, AfterValidator(_command_line)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+_PLAIN = re.compile(
+    r"(?!.*(?:KEY|TOKEN|SECRET|PASS))(?:(?:NCCL|UCX|CUDA|FI|GLOO|OMPI|PMIX)_|(?:LD_LIBRARY_)?PATH$)"
+)
+WITH_SECRETS = {"secrets": True}
+"""The context of a dump that will be run again, and is stored in no run."""
 Percent = Annotated[int, Field(ge=0, le=100)]
 
 
@@ -54,7 +60,7 @@ class CouplingSettings(Section):
 
 class ProbeSettings(Section):
     env: dict[Variable, str] = Field(default_factory=dict)
-    """Environment of every probe."""
+    """Environment of every probe. Runs and plans store only the values of NCCL's, CUDA's and their like."""
     path: tuple[str, ...] = ()
     """Folders on the nodes that are searched for tools before PATH."""
     tools: dict[Tool, CommandLine] = Field(default_factory=dict)
@@ -85,3 +91,12 @@ class ProbeSettings(Section):
     """How long the matrix multiplication runs."""
     coupling: CouplingSettings = Field(default_factory=CouplingSettings)
     """The staged all-reduce under load."""
+
+    @property
+    def masked_env(self) -> dict[str, str]:
+        """No name tells a secret, so only the libraries' own settings keep their values."""
+        return {name: value if _PLAIN.match(name) else "***" for name, value in self.env.items()}
+
+    @field_serializer("env")
+    def _stored_env(self, env: dict[str, str], info: SerializationInfo) -> dict[str, str]:
+        return env if info.context == WITH_SECRETS else self.masked_env

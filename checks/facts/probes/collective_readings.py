@@ -19,6 +19,7 @@ from railcheck.checks.facts.probes.reading import (
     quoted,
     ran_well,
     why_unfinished,
+    why_unfit,
 )
 from railcheck.checks.facts.probes.staged import ALL_RAILS, parse_staged
 from railcheck.checks.facts.stack.nccl_log import parse_nccl_log
@@ -29,6 +30,7 @@ TOOLS = {"allreduce": ALL_REDUCE, "alltoall": ALL_TO_ALL, "sendrecv": SEND_RECV}
 METRICS = {ALL_REDUCE: "all-reduce", ALL_TO_ALL: "all-to-all", SEND_RECV: "send/receive"}
 NETWORK_SETTINGS = ("NCCL_IB_DISABLE", "NCCL_IB_HCA", "NCCL_NET")
 RETAINED = "retained under load"
+APART = "its ranks each ran alone: build nccl-tests with MPI=1, against the MPI that launches it"
 
 
 @lru_cache(maxsize=8192)
@@ -52,7 +54,10 @@ def of_trial(trial: Trial, record: Record, probing: Probing, source: str) -> Rea
     # Without NVLink the limit lies inside the node, and depends on its design.
     if len(targets) > 1 and (targets[0].nvlink or reading.ranks_per_node == 1):
         reading.due = min(max(rates), max(lines)) / 8 or None
-    benchmark = next(iter(parse_nccl_tests(record.stdout)), Benchmark())
+    benchmark, *others = parse_nccl_tests(record.stdout) or [Benchmark()]
+    if others:
+        reading.unseen = APART
+        return reading
     _fill(reading, benchmark, record, source)
     if reading.value is not None and len(benchmark.ranks) != reading.ranks_per_node * len(targets):
         # Built without MPI, each process runs alone and reports NVLink's speed or none.
@@ -74,6 +79,8 @@ def of_saved(record: Record, node: str) -> Iterator[Reading]:
         unnamed = "" if benchmark.collective else record.origin
         reading.peers = f"{model} {len(hosts)} {reading.ranks_per_node} {reading.size_bytes} {unnamed}"
         _note_transport(reading, hosts, record, "", nvlink=False)
+        if reading.value is not None and benchmark.largest.wrong is None:
+            reading.note = f"{reading.note} (results not checked)".strip()
         yield reading
 
 
@@ -81,6 +88,8 @@ def _fill(reading: Reading, benchmark: Benchmark, record: Record, source: str) -
     if wrong := benchmark.wrong_lines:
         reading.failure = f"{reading.metric} gave wrong results"
         reading.evidence = quoted(record, source, wrong[-4:])
+    elif why := why_unfit(benchmark.errors, "nccl-tests"):
+        reading.unseen = why
     elif benchmark.errors:
         reading.failure = f"{reading.metric} failed: {benchmark.errors[0]}"
         reading.evidence = quoted(record, source, benchmark.errors[:4])
@@ -96,7 +105,9 @@ def _fill(reading: Reading, benchmark: Benchmark, record: Record, source: str) -
 def _note_transport(reading: Reading, hosts: list[str], record: Record, source: str, nvlink: bool) -> None:
     log = parse_nccl_log(record.stdout).hosts if "NCCL " in record.stdout else {}
     chosen = {name: line for host in log.values() for name, line in host.transports.items()}
-    if reading.value is None:
+    # Over TCP the largest sizes outlast the deadline, and the log still tells why.
+    too_slow = record.outcome is Outcome.TIMEOUT and not reading.failure and len(reading.ends) > 1
+    if reading.value is None and not too_slow:
         return
     reading.note = f"over {', '.join(sorted(chosen))}" if chosen else ""
     if len(reading.ends) == 1:
@@ -106,7 +117,8 @@ def _note_transport(reading: Reading, hosts: list[str], record: Record, source: 
             reading.related = ("NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL")
             reading.evidence += quoted(record, source, detour)
     elif on_sockets := [name for name, host in log.items() if host.uses_sockets or "Socket" in host.networks]:
-        reading.failure = f"NCCL fell back to TCP sockets, at {reading.value:g} GB/s"
+        speed = "and timed out" if too_slow else f"at {reading.value:g} GB/s"
+        reading.failure, reading.unseen = f"NCCL fell back to TCP sockets, {speed}", ""
         reading.related = NETWORK_SETTINGS
         lines = [
             line for name in on_sockets[:2] for line in (log[name].no_device, *log[name].networks.values())
@@ -119,6 +131,12 @@ def _note_transport(reading: Reading, hosts: list[str], record: Record, source: 
         reading.at_fault = lacking[0] if len(lacking) == 1 else None
 
 
+def _ran_apart(text: str) -> bool:
+    """Without MPI every process is rank 0, and its all-reduce is a copy that never leaves its GPU."""
+    benchmarks = parse_nccl_tests(text) if "# nThread" in text else []
+    return {each.rank for benchmark in benchmarks for each in benchmark.ranks} == {0}
+
+
 def coupling(trial: Trial, record: Record, probing: Probing, source: str) -> Iterator[Reading]:
     """The loss belongs to the loaded node, which is the first."""
     target = probing.target(trial.nodes[0])
@@ -126,6 +144,8 @@ def coupling(trial: Trial, record: Record, probing: Probing, source: str) -> Ite
     try:
         if record.outcome is not Outcome.FINISHED:
             raise Unseen(why_unfinished(record, "the staged run"))
+        if _ran_apart(record.stdout):
+            raise Unseen(APART)
         staged = parse_staged(record.stdout)
         log = parse_nccl_log(record.stdout).hosts if "NCCL " in record.stdout else {}
         if target.rails and any(host.uses_sockets for host in log.values()):

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from itertools import permutations
 
 from railcheck.checks.facts.probes import gpu_copies
-from railcheck.checks.facts.probes.burn_in import DCGMI, diagnosis, parse_matmul
+from railcheck.checks.facts.probes.burn_in import DCGMI, Verdict, diagnosis, parse_matmul
 from railcheck.checks.facts.probes.gpu_copies import HOST_TESTCASES, ONE_WAY, Copies
 from railcheck.checks.facts.probes.plan import Target, Trial
-from railcheck.checks.facts.probes.reading import End, Reading, quoted, ran_well, why_unfinished
+from railcheck.checks.facts.probes.reading import End, Reading, quoted, ran_well, why_unfinished, why_unfit
 from railcheck.checks.model.fact import Unseen
 from railcheck.checks.model.snapshot import Record
 
 MATMUL_TFLOPS, DIAGNOSTIC, NO_PEER_ACCESS = "matrix multiplication", "dcgmi diag", "no peer access"
+LOADING_TESTS = ("stress", "power", "diagnostic")
+"""Words in the names of the dcgmi tests that load a GPU. Its memory test does not."""
+SETUP_TESTS = ("library", "permissions", "persistence", "environment", "graphics processes")
+"""Words in the names of those that judge what dcgmi needs, and no hardware."""
 COPY_PARSERS = {
     each.command.name: each
     for each in (gpu_copies.nvbandwidth, gpu_copies.p2p_test, gpu_copies.bandwidth_test)
@@ -52,7 +56,9 @@ def copies(record: Record, target: Target, trial: Trial | None, source: str) -> 
             note="" if copy.gbyte_s is not None else NO_PEER_ACCESS,
             evidence=evidence[copy.line],
         )
-    if found.errors:
+    if why := why_unfit(found.errors, tool):
+        yield Reading(probe, tool, node, trial, unseen=why)
+    elif found.errors:
         failure, lines = f"{tool} failed: {found.errors[0]}", quoted(record, source, found.errors[:4])
         yield Reading(probe, tool, node, trial, failure=failure, evidence=lines)
     elif not ran_well(record):
@@ -91,18 +97,34 @@ def _diagnostic(record: Record, target: Target, trial: Trial | None, source: str
             trial,
             failure=f"the {each.test} test of dcgmi diag says {each.result}",
             evidence=quoted(record, source, each.lines),
-            note=each.result,
+            note="Warn" if _among(each, SETUP_TESTS) else each.result,
         )
-    ran = {each.test for each in verdicts if each.result == "Pass"}
-    stressed = any(
-        word in test.lower() for test in ran for word in ("stress", "power", "diagnostic", "memory")
-    )
-    if not problems and ran_well(record) and stressed:
+    if idle := _why_not_loaded(verdicts, target):
+        why = idle if problems or ran_well(record) else why_unfinished(record, DIAGNOSTIC)
+        # Under a name of its own, or a warning about the whole node would hide it.
+        ends = (End(target.name, "stress tests"),) if problems else node
+        yield Reading("burn-in", DIAGNOSTIC, ends, trial, unseen=why)
+    elif not problems and ran_well(record):
+        ran = {each.test for each in verdicts if each.result == "Pass"}
         yield Reading("burn-in", DIAGNOSTIC, node, trial, value=len(ran))
     elif not problems:
-        idle = "dcgmi diag ran no test that loads the GPUs"
-        why = idle if ran_well(record) else why_unfinished(record, DIAGNOSTIC)
-        yield Reading("burn-in", DIAGNOSTIC, node, trial, unseen=why)
+        yield Reading("burn-in", DIAGNOSTIC, node, trial, unseen=why_unfinished(record, DIAGNOSTIC))
+
+
+def _among(verdict: Verdict, words: tuple[str, ...]) -> bool:
+    return any(word in verdict.test.lower() for word in words)
+
+
+def _why_not_loaded(verdicts: list[Verdict], target: Target) -> str:
+    """Nothing if every GPU was loaded, or if a fault of the hardware stopped the tests."""
+    loaded = {each.gpu for each in verdicts if each.result != "Skip" and _among(each, LOADING_TESTS)}
+    if None in loaded or any(each.result == "Fail" and not _among(each, SETUP_TESTS) for each in verdicts):
+        return ""
+    if not loaded:
+        return "dcgmi diag ran no test that loads the GPUs: use level 3, or set probes.burn_in to matmul"
+    known = {*range(len(target.gpus)), *(each.gpu for each in verdicts if each.gpu is not None)}
+    spared = ", ".join(f"GPU{gpu}" for gpu in sorted(known) if gpu not in loaded)
+    return spared and f"dcgmi diag ran no test that loads {spared}"
 
 
 def _matmul(record: Record, target: Target, trial: Trial | None, source: str) -> Iterator[Reading]:

@@ -27,7 +27,7 @@ _ANY_TROUBLE = re.compile("|".join(x.pattern for x in (_NO_MEMORY, _NO_DEVICE, _
 class Row:
     size_bytes: int
     value: float
-    """Average Gb/s, or the typical half round trip in microseconds."""
+    """Average Gb/s in one direction, or the typical half round trip in microseconds."""
     tail_us: float | None
     """The 99th percentile."""
     line: str
@@ -40,6 +40,7 @@ class Test:
     latency: bool = False
     device: str = ""
     from_gpu: bool = False
+    both_ways: bool = False
     rows: list[Row] = field(default_factory=list)
     closed: bool = False
     """The rule under the table was printed."""
@@ -66,10 +67,10 @@ class Perftests:
     tests: list[Test]
 
 
-def _row(line: str, header: str) -> Row | None:
+def _row(line: str, header: str, both_ways: bool) -> Row | None:
     values = [float(word) for word in line.split()]
     if "BW average" in header:
-        scale = 1.0 if "Gb/sec" in header else GBPS_PER_MIB_S
+        scale = (1.0 if "Gb/sec" in header else GBPS_PER_MIB_S) / (2 if both_ways else 1)
         return Row(int(values[0]), values[3] * scale, None, line) if len(values) >= 5 else None
     if "t_typical" not in header:
         return Row(int(values[0]), values[2], None, line)
@@ -98,13 +99,13 @@ def parse_perftest(text: str) -> list[Test]:
         if from_gpu:
             test.from_gpu = True
         elif title:
-            test.latency = title[1] == "Latency"
+            test.latency, test.both_ways = title[1] == "Latency", "Bidirectional" in title[0]
         elif line.startswith("-----"):
             test.closed = bool(test.rows)
         elif "#bytes" in line:
             header, test.latency = line, "usec" in line
         elif header and _ROW.fullmatch(line):
-            test.rows += filter(None, [_row(line, header)])
+            test.rows += filter(None, [_row(line, header, test.both_ways)])
             test.closed = False
         elif "Device" in line and (device := _DEVICE.search(line)):
             test.device = device[1]

@@ -133,6 +133,8 @@ class Finished(Struct, frozen=True):
 
     stage: Stage
     cycle: int = 0
+    nodes: tuple[str, ...] = ()
+    """Those of its plan, so that it speaks for no other shard."""
 
 
 def as_capture(
@@ -142,7 +144,7 @@ def as_capture(
     if isinstance(value, Trial):
         name = value.name
     elif isinstance(value, Finished):
-        name = f"{kind}.{value.stage}.{value.cycle}"
+        name = f"{kind}.{value.stage}.{value.cycle}.{_digest(value.nodes)}"
     elif isinstance(value, Plan):
         # Shards that are merged keep a plan each.
         name = f"{kind}.{_digest(value.nodes)}"

@@ -1,5 +1,6 @@
 """Readings from perftest."""
 
+import re
 from collections.abc import Iterator
 
 from railcheck.checks.facts.probes.perftest import Test, parse_perftest
@@ -109,7 +110,8 @@ def of_saved(record: Record, node: str) -> Iterator[Reading]:
         if test.rows:
             _take_row(reading, test, record, "")
             reading.peers = str(reading.size_bytes)
-            reading.roce = "Link type       : IB" not in record.stdout
+            reading.roce = not re.search(r"Link type[ \t]+: IB", record.stdout)
+            reading.note = "each way" if test.both_ways else ""
         if test.error:
             reading.failure = (
                 f"perftest failed: {test.broken}" if test.broken else _local_failure(test, metric)

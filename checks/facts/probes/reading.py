@@ -1,5 +1,6 @@
 """One measurement, in the shape that every probe shares, and why there may be none."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,6 +25,12 @@ HOW_TO_INSTALL = {
 }
 LOGIN_LIMIT = ("login",)
 """The component of host.memlock that probes inherit their limit from."""
+
+_UNFIT = re.compile(
+    "driver version is insufficient|no kernel image is available|unsupported toolchain|invalid device ordinal"
+    "|invalid device function|forward compatibility was attempted|out of memory|CUDA driver is a stub library"
+    "|CUDA_ERROR_(?:NO_BINARY_FOR_GPU|UNSUPPORTED_PTX_VERSION|OUT_OF_MEMORY|STUB_LIBRARY|COMPAT_NOT_SUPPORTED)"
+)
 
 
 class End(NamedTuple):
@@ -93,6 +100,14 @@ def why_unfinished(record: Record, tool: str) -> str:
     if record.outcome is Outcome.FINISHED and record.exit:
         return f"{tool} exited with {record.exit}{said}"
     return f"the output of {tool} ends before its result" + (f": {record.stderr}" if record.stderr else "")
+
+
+def why_unfit(errors: Iterable[str], tool: str) -> str:
+    """Why a tool could not run, if its errors speak of its build or its room and not of the hardware."""
+    line = next(filter(_UNFIT.search, errors), "")
+    return line and (
+        f"{tool} does not suit this driver or these GPUs, or others are using them: {line[:MAX_QUOTE_CHARS]}"
+    )
 
 
 def ran_well(record: Record) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from railcheck.checks.facts.probes import collective_readings, gpu_readings, rdma_readings
+from railcheck.checks.facts.probes import collective_readings, gpu_readings, osu_readings, rdma_readings
 from railcheck.checks.facts.probes.burn_in import DCGMI
 from railcheck.checks.facts.probes.nccl_tests import NCCL_TESTS
 from railcheck.checks.facts.probes.perftest import PERFTEST
@@ -43,6 +43,8 @@ def _read_saved(record: Record, node: str) -> Iterator[Reading]:
         yield from rdma_readings.of_saved(record, node)
     elif record.command == NCCL_TESTS.name:
         yield from collective_readings.of_saved(record, node)
+    elif record.command == osu_readings.OSU.name:
+        yield from osu_readings.of_saved(record, node)
     elif record.command == DCGMI.name:
         yield from gpu_readings.burn_in(record, Target(node), None, "")
     elif record.command in gpu_readings.COPY_PARSERS:

@@ -22,6 +22,8 @@ class Graded:
     limit: float | None = None
     unit: str = ""
     higher_is_better: bool = True
+    unproven: tuple[End, ...] = ()
+    """Of a good result, the ends whose own thresholds it misses. It passed by a partner's milder ones."""
 
     @property
     def good(self) -> bool:
@@ -76,12 +78,12 @@ class Blame:
 
 def blame(graded: list[Graded], trusted: Collection[str] = ()) -> Blame:
     """A good result clears all who took part. A bad one counts against the only end that is not cleared."""
-    good = Counter(end for each in graded if each.good for end in each.reading.ends)
+    good = Counter(x for each in graded if each.good for x in each.reading.ends if x not in each.unproven)
     others = [each for each in graded if not each.good]
     found = Blame({*good, *(end for each in others for end in each.reading.ends if end.node in trusted)})
     by_end: dict[End, list[Graded]] = {}
-    for each in others:
-        for end in each.reading.ends:
+    for each in graded:
+        for end in each.unproven if each.good else each.reading.ends:
             by_end.setdefault(end, []).append(each)
     for end, results in by_end.items():
         if against := _against(end, results, found.cleared, good[end], trusted):

@@ -10,9 +10,11 @@ from railcheck.checks.model.check import FAIL, WARN, Finding, check
 from railcheck.checks.rules.probes import causes
 from railcheck.checks.rules.probes.blame import Graded, against_floor, medians, share
 from railcheck.checks.rules.probes.findings import asked_for, gpus_of, judged, not_seen
+from railcheck.checks.rules.probes.overrides import by_node
 from railcheck.inventory.model import Inventory
 
 
+@by_node("probe.burn-in")
 def grade_burn_in(readings: list[Reading], inventory: Inventory, peers_pct: float) -> list[Graded]:
     usual = medians((each.peers, each.value) for each in readings if each.metric == MATMUL_TFLOPS)
     graded = []
@@ -36,7 +38,8 @@ def grade_burn_in(readings: list[Reading], inventory: Inventory, peers_pct: floa
 def burn_in(readings: Readings, inventory: Inventory, *, peers_pct: float = 88) -> Iterator[Finding]:
     """Every GPU stays right and fast under full load.
 
-    `dcgmi diag` runs where it is installed, and its failures and warnings stand. Elsewhere every GPU
+    `dcgmi diag` runs where it is installed, and its failures and warnings stand; one of its own set-up, such
+    as persistence mode, only warns. A GPU on which it ran no stress test is unknown. Elsewhere every GPU
     multiplies the same matrices over and over: it fails if a product differs from the first, under the
     profile's `floors.matmul_tflops`, or under `peers_pct` of the median GPU. The node is then read again,
     so the checks of Xids, memory, throttling and links judge its state after the load.

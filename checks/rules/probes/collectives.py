@@ -11,6 +11,7 @@ from railcheck.checks.model.check import FAIL, Finding, check
 from railcheck.checks.rules.probes import causes
 from railcheck.checks.rules.probes.blame import Graded, against_floor, medians, share
 from railcheck.checks.rules.probes.findings import asked_for, gpus_of, judged, not_seen
+from railcheck.checks.rules.probes.overrides import by_node
 from railcheck.inventory.model import Inventory
 
 FLOORS_FROM_BYTES = 2**30
@@ -37,6 +38,7 @@ def _floor(reading: Reading, inventory: Inventory, allreduce_pct: float, alltoal
     )
 
 
+@by_node("probe.allreduce")
 def grade_collectives(
     readings: list[Reading],
     inventory: Inventory,

@@ -13,6 +13,7 @@ from railcheck.checks.model.check import FAIL, Finding, check, skipped
 from railcheck.checks.rules.probes import causes
 from railcheck.checks.rules.probes.blame import Graded, against_floor, medians, share
 from railcheck.checks.rules.probes.findings import asked_for, gpus_of, judged, not_seen
+from railcheck.checks.rules.probes.overrides import by_node
 from railcheck.inventory.model import Inventory
 
 NVLINK_FROM_GBYTE_S = 100
@@ -27,6 +28,7 @@ def _siblings(reading: Reading) -> Hashable:
     return reading.metric, reading.peers, reading.ends[0].node
 
 
+@by_node("probe.host-copy")
 def grade_host_copy(
     readings: list[Reading], inventory: Inventory, peers_pct: float, siblings_pct: float
 ) -> list[Graded]:
@@ -42,6 +44,7 @@ def grade_host_copy(
     return graded
 
 
+@by_node("probe.p2p")
 def grade_p2p(
     readings: list[Reading], inventory: Inventory, peers_pct: float, siblings_pct: float
 ) -> list[Graded]:

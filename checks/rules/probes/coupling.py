@@ -14,12 +14,14 @@ from railcheck.checks.model.result import GRAVITY
 from railcheck.checks.rules.probes import causes
 from railcheck.checks.rules.probes.blame import Graded, against_floor, medians
 from railcheck.checks.rules.probes.findings import asked_for, gpus_of, not_seen
+from railcheck.checks.rules.probes.overrides import by_node
 from railcheck.inventory.model import Inventory
 
 NOTABLE_LOSS_PCT = 2
 LOADS = {"to-device": "copies to the GPUs", "to-host": "copies from the GPUs", "memory": "memory streaming"}
 
 
+@by_node("probe.coupling")
 def grade_coupling(
     readings: list[Reading],
     inventory: Inventory,

@@ -34,7 +34,7 @@ def asked_for(readings: Readings, probe: str) -> None:
 def judged(graded: list[Graded], probing: Probing) -> Iterator[Finding]:
     trusted = probing.plan.trusted if probing.plan else ()
     for series in in_series(graded):
-        if not all(each.good for each in series):
+        if not all(each.good and not each.unproven for each in series):
             yield from (x for x in _problems(blame(series, trusted)) if x.node not in trusted)
     yield from (each for each in _passes(graded) if each.node not in trusted)
 
@@ -134,7 +134,9 @@ def title(each: Graded) -> str:
     reading = each.reading
     if not reading.ranks_per_node or len(reading.ends) == 1:
         return reading.metric
-    return f"{reading.metric} on {len(reading.ends)} nodes"
+    # Our own runs use every GPU. Saved ones may not, and their figures must not be read as one range.
+    share = "" if reading.trial else f", {reading.ranks_per_node} per node"
+    return f"{reading.metric} on {len(reading.ends)} nodes{share}"
 
 
 def _passes(graded: list[Graded]) -> Iterator[Finding]:
@@ -165,8 +167,10 @@ def not_seen(readings: Readings, probe: str, stages: Iterable[Stage], due: Due) 
             f"{len(probing.damaged)} probe files in the snapshot cannot be read: {what}", "snapshot"
         )
     for stage in stages:
-        if not any(each.stage == stage for each in probing.finished):
-            yield unknown(f"the run ended before its {stage} stage did", stage)
+        done = {name for each in probing.finished if each.stage == stage for name in each.nodes}
+        if left := set(probing.plan.nodes) - done:
+            whose = f"the run of {fold(left)}" if done else "the run"
+            yield unknown(f"{whose} ended before its {stage} stage did", stage)
     seen: dict[str, set[tuple[str, str | None, bool]]] = {}
     for reading in readings.of(probe):
         partnered = reading.ends[0].node != reading.ends[-1].node

@@ -12,6 +12,7 @@ from railcheck.checks.model.fact import Unseen
 from railcheck.checks.rules.probes import causes
 from railcheck.checks.rules.probes.blame import Graded, against_floor, medians, share
 from railcheck.checks.rules.probes.findings import asked_for, judged, not_seen
+from railcheck.checks.rules.probes.overrides import by_node
 from railcheck.inventory.model import Inventory
 
 CABLE_US_PER_M = 0.005
@@ -23,6 +24,7 @@ GPUDIRECT_FIX = (
 )
 
 
+@by_node("probe.latency")
 def grade_latency(
     readings: list[Reading],
     inventory: Inventory,
@@ -56,6 +58,7 @@ def grade_latency(
     return graded
 
 
+@by_node("probe.bandwidth")
 def grade_bandwidth(
     readings: list[Reading], inventory: Inventory, line_rate_pct: float, peers_pct: float
 ) -> list[Graded]:
@@ -99,7 +102,8 @@ def latency(
     switch adds `further_switch_us` and `cable_m` of cable, and on RoCE each switch adds `roce_switch_us`.
     Where the fabric was not read, `assumed_switches` are allowed for. It warns above that sum, or with a
     99th percentile above `tail_ratio` times it, and fails above `fail_ratio` times the sum or the peers'
-    median. A port is blamed only if it is slow with two partners that are fast with others.
+    median. A port is blamed only if it is slow with two partners that are fast with others. Saved output of
+    `osu_latency` is read too.
     """
     asked_for(readings, "latency")
     limits = (one_switch_us, further_switch_us, cable_m, roce_switch_us, assumed_switches)
@@ -124,7 +128,7 @@ def bandwidth(
     under `line_rate_pct` of the port's rate), under `peers_pct` of the peers' median, and on any error.
     A rail that is fast from host memory and slow from GPU memory has no working GPUDirect RDMA. A port is
     blamed only if it is slow with two partners that are fast with others; a pair that alone is slow is
-    repeated, and reported as a path.
+    repeated, and reported as a path. Saved output of `osu_bw` is read too.
     """
     asked_for(readings, "bandwidth")
     graded = grade_bandwidth(readings.of("bandwidth"), inventory, line_rate_pct, peers_pct)

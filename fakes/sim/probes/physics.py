@@ -82,7 +82,9 @@ class Body:
         gpu_gbps, kept = 0.0, 0.93
         if gpus and self._gpudirect:
             gpu = gpus[rail * len(gpus) // self.machine.design.rails]
-            gpu_gbps = min(own_gbps, 8 * self._link_gbyte_s(gpu)) * hidden.rail_from_gpu.get(rail, 1)
+            # A Grace GPU's memory is reached over C2C, not over its PCIe link.
+            to_gpu_gbyte_s = GRACE_GBYTE_S if self.machine.design.grace else self._link_gbyte_s(gpu)
+            gpu_gbps = min(own_gbps, 8 * to_gpu_gbyte_s) * hidden.rail_from_gpu.get(rail, 1)
             apart = nic.root_bus != gpu.root_bus and not self.machine.design.grace
             if apart or self._pcie.redirected(nic) or self._pcie.redirected(gpu):
                 gpu_gbps, kept = DETOUR * gpu_gbps, 0.55

@@ -194,7 +194,7 @@ def test_merged_shards_miss_the_nodes_of_one_that_never_probed():
     probing.every_stage(session)
     snapshot.add(as_capture(Plan(probes=("latency",), nodes=("gpu900",))))
     found = said(Judge(snapshot).all(), "probe.latency")
-    assert [(x.node, x.status) for x in found] == [
+    assert [(x.node, x.status) for x in found if x.node != "(fleet)"] == [
         ("gpu001", "pass"),
         ("gpu002", "pass"),
         ("gpu900", "unknown"),

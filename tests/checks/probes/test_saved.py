@@ -145,3 +145,49 @@ def test_dcgmi_does_not_pass_when_cut_or_when_it_skipped_the_load():
 def test_no_bandwidth_at_all_fails_without_a_floor():
     text = text_of("dranet/ib_write_bw-gpu.txt").replace("140.40               0.002092", "0.00   0.000000")
     assert said(judge_saved(text), "probe.bandwidth")[0].message == "perftest moved no data"
+
+
+@pytest.mark.parametrize(
+    ("rows", "statuses"),
+    [
+        ("| GPU Memory | Pass - All |\n| Targeted Stress | Skip - All |", ["unknown"]),
+        ("| targeted_stress | Pass |\n| | GPU0: Pass |\n| | GPU1: Skip |", ["unknown"]),
+        ("| targeted_stress | Pass |\n| | GPU0: Pass |\n| | GPU1: Pass |", ["pass"]),
+        ("| Persistence Mode | Fail |\n| Targeted Stress | Skip - All |", ["unknown", "warn"]),
+        ("| Page Retirement/Row Remap | Fail |\n| Targeted Stress | Skip - All |", ["fail"]),
+    ],
+    ids=["memory-only", "one-spared", "all-loaded", "set-up", "hardware"],
+)
+def test_dcgmi_passes_only_gpus_that_it_loaded_and_fails_only_hardware(rows, statuses):
+    assert sorted(x.status for x in said(judge_saved(DCGMI.format(rows)), "probe.burn-in")) == statuses
+
+
+def test_both_directions_together_do_not_meet_the_floor_of_one():
+    text = text_of("dranet/ib_write_bw-gpu.txt")
+    texts = text, text.replace("RDMA_Write BW", "RDMA_Write Bidirectional BW")
+    one, both = (
+        said(judge_saved(x, profile={"floors": {"rdma_gbps": 100}}), "probe.bandwidth") for x in texts
+    )
+    assert (one[0].status, both[0].status, both[0].observed) == ("pass", "fail", "70.2 Gb/s")
+
+
+def test_a_run_that_checked_no_results_says_so():
+    text = text_of(ONE_NODE).replace("cnode3-002", "node1").replace("       0", "     N/A")
+    (result,) = said(judge_saved(text), "probe.allreduce")
+    assert result.observed["all-reduce"] == "482.27 GB/s (results not checked)"
+
+
+@pytest.mark.parametrize(("folder", "us", "gbps"), [("ib", "1", "97.32"), ("roce", "1.38", "24.5")])
+def test_osu_gives_the_listed_values(folder, us, gbps):
+    results = judge_saved(*(text_of(f"hpc-tests/{folder}/osu_{x}.txt") for x in ("latency", "bw")))
+    assert said(results, "probe.latency", "pass")[0].observed["MPI latency"].startswith(f"{us} us ")
+    assert said(results, "probe.bandwidth", "pass")[0].observed["MPI bandwidth"].startswith(f"{gbps} Gb/s ")
+
+
+def test_osu_does_not_pass_when_slow_cut_or_garbled():
+    text, profile = text_of("hpc-tests/ib/osu_bw.txt"), {"floors": {"rdma_gbps": 90}}
+    cases = (text, text.replace("12164.86", "6164.86"), text[:400], text.replace("12164.86", "nan"))
+    found = [said(judge_saved(each, profile=profile), "probe.bandwidth")[0] for each in cases]
+    assert [(x.status, x.drain) for x in found] == [
+        (x, False) for x in ("pass", "fail", "unknown", "unknown")
+    ]

@@ -9,8 +9,7 @@ from tests.judging import said
 from tests.probing import probed
 
 
-# The simulator holds a Grace GPU's RDMA to its PCIe link, where the model routes it over C2C.
-@pytest.mark.parametrize("design", [each for each in DESIGNS if each != "gh200"])
+@pytest.mark.parametrize("design", DESIGNS)
 def test_sound_nodes_agree_with_the_model(design):
     results = probed(Cluster(2, design))
     assert [each.status for each in said(results, "risk.model")] == ["pass", "pass"]

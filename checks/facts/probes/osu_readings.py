@@ -1,0 +1,53 @@
+"""Readings from saved output of `osu_latency` and `osu_bw`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from railcheck.checks.facts.osu import BANDWIDTH, LATENCY, OsuTable, parse_osu
+from railcheck.checks.facts.probes.reading import End, Reading, quoted
+from railcheck.checks.model.command import Command
+from railcheck.checks.model.fact import Unseen, reads
+from railcheck.checks.model.snapshot import Record, Scope
+
+OSU = Command("osu", ("osu_latency",), scope=Scope.PROBE, collected=False)
+GBPS_PER_MB_S = 8e6 / 1e9
+WHOLE_FROM_BYTES = 2**20
+"""The table has no closing line. One of bandwidth that stops under this size has not reached its plateau."""
+UNPLACED = "between two ranks, wherever they ran"
+
+_HOST_MEMORY = re.compile(r"# OSU MPI (?:Latency|Bandwidth) Test")
+_GPU_MEMORY = re.compile(r"# OSU (?:MPI-|NCCL)")
+
+
+@dataclass(frozen=True)
+class OsuTables:
+    tables: list[OsuTable]
+
+
+@reads(OSU, recognise=lambda text: _HOST_MEMORY.search(text) and not _GPU_MEMORY.search(text))
+def osu_tables(text: str) -> OsuTables:
+    if not (tables := [each for each in parse_osu(text) if each.kind in (LATENCY, BANDWIDTH)]):
+        raise Unseen("it holds no table of osu_latency or osu_bw")
+    return OsuTables(tables)
+
+
+def of_saved(record: Record, node: str) -> Iterator[Reading]:
+    # A last line with no end may have lost digits.
+    lines = record.stdout.split("\n")[:-1]
+    for table in parse_osu("\n".join(lines)):
+        if table.kind not in (LATENCY, BANDWIDTH):
+            continue
+        # The link layer is not printed, so the wider allowance is given.
+        reading = Reading(table.kind, f"MPI {table.kind}", (End(node),), roce=True, note=UNPLACED)
+        if table.bad_line:
+            reading.unseen = f"line {table.bad_line} of OSU's table is unreadable, or failed its validation"
+        elif not table.rows or (table.kind == BANDWIDTH and max(table.rows)[0] < WHOLE_FROM_BYTES):
+            reading.unseen = "OSU's table ends before its result"
+        else:
+            size, value = min(table.rows) if table.kind == LATENCY else max(table.rows)
+            reading.value = value if table.kind == LATENCY else round(value * GBPS_PER_MB_S, 2)
+            reading.size_bytes, reading.peers = size, f"OSU {size}"
+            row = (line for line in lines if line.split()[:2] == [str(size), f"{value:.2f}"])
+            reading.evidence = quoted(record, "", row)
+        yield reading
