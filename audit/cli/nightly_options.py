@@ -30,7 +30,11 @@ history_option = click.option(
     help="The history. Default: history.sqlite in the state folder.",
 )
 fleet_option = click.option(
-    "--fleet", metavar="NAME", help="The fleet's name in the history. Default: the inventory's path."
+    "--fleet",
+    metavar="NAME",
+    # Bytes that are not UTF-8 can be stored in neither the history nor the snapshot.
+    callback=lambda context, option, name: name and name.encode(errors="replace").decode(),
+    help="The fleet's name in the history. Default: the inventory's path.",
 )
 
 _OPTIONS = (

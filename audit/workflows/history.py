@@ -1,5 +1,6 @@
 """Reading the history: choosing a fleet, comparing two runs, importing runs."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -58,7 +59,10 @@ def choose_fleet(history: History, name: str | None, path: Path) -> FleetHistory
 
 def read_run(path: Path) -> tuple[Observation, str]:
     """A run folder or its results.json, with the name of its fleet."""
-    results, folder = load_results(path), path if path.is_dir() else path.parent
+    try:
+        results, folder = load_results(path), path if path.is_dir() else path.parent
+    except OSError as error:
+        raise InputError(f"cannot read: {error.strerror}", path) from error
     name, selection = None, selection_of({}, [], results.profile)
     if SnapshotFolder.exists(folder) and path in (folder, folder / RESULTS_FILE):
         manifest = SnapshotFolder.open(folder).manifest
@@ -97,7 +101,7 @@ def compare(path: Path, name: str | None, first: str, second: str) -> Comparison
 
 
 def _find_run(path: Path, name: str | None, reference: str) -> tuple[RunLabel, Observation]:
-    if Path(reference).exists() or not _ENTRY.fullmatch(reference):
+    if not _ENTRY.fullmatch(reference) or os.path.exists(reference):
         run, _ = read_run(Path(reference))
         label = RunLabel(None, run.created, run.source, run.verdict, len(run.nodes), run.selection, reference)
         return label, run

@@ -33,8 +33,9 @@ def osu_tables(text: str) -> OsuTables:
 
 
 def of_saved(record: Record, node: str) -> Iterator[Reading]:
-    # A last line with no end may have lost digits.
-    lines = record.stdout.split("\n")[:-1]
+    *lines, unended = record.stdout.split("\n")
+    # Whole figures have two decimals.
+    lines += [unended] if re.search(r"\.\d\d\s*$", unended[-40:]) else []
     for table in parse_osu("\n".join(lines)):
         if table.kind not in (LATENCY, BANDWIDTH):
             continue

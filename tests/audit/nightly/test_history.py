@@ -178,3 +178,11 @@ def test_a_full_disk_leaves_the_history_whole(tmp_path):
     if subprocess.run([*private_mounts, "true"]).returncode:
         missing("cannot make a mount namespace")
     assert in_child(fill_a_small_disk, tmp_path, *private_mounts) == 0
+
+
+def test_a_name_that_is_too_long_or_not_utf8_is_no_internal_error(railcheck, tmp_path):
+    assert railcheck("diff", "x" * 300, "last").status == 2
+    assert railcheck("history", "--add", "x" * 300).status == 2
+    options = ("-w", "n1", "--via", "local", "--only", "host.reachable", "--history", tmp_path / "h")
+    assert railcheck("audit", *options, "--fleet", "a\udcffb").status == 0
+    assert railcheck("history", "--history", tmp_path / "h", "--json").json["fleet"]["name"] == "a?b"

@@ -176,17 +176,18 @@ def test_analyze_gives_the_blame_that_the_run_gave(railcheck, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "words",
+    ("words", "complaint"),
     [
-        "audit -w n1 --transport local --force",
-        "audit -w n1 --transport local --profile acceptance --probes latncy",
-        "triage n1 --transport local --partner n2",
-        "triage n1 --transport local --probe --partner n1",
-        "demo --fault rail-weak",
+        ("audit -w n1 --via local --force", "--force is for probes"),
+        ("audit -w n1 --via local --profile acceptance --probes latncy", "no probe is named 'latncy'"),
+        ("triage n1 --via local --partner n2", "--partner is for probes"),
+        ("triage n1 --via local --probe --partner n1", "the partner must be one host, and not"),
+        ("demo --fault rail-weak", "acceptance"),
     ],
 )
-def test_nothing_is_loaded_on_a_mistaken_command_line(railcheck, words):
-    assert railcheck(*words.split()).status == 2
+def test_nothing_is_loaded_on_a_mistaken_command_line(railcheck, words, complaint):
+    outcome = railcheck(*words.split())
+    assert outcome.status == 2 and complaint in outcome.stderr
 
 
 def test_merged_shards_miss_the_nodes_of_one_that_never_probed():

@@ -179,7 +179,7 @@ def test_a_run_that_checked_no_results_says_so():
 
 @pytest.mark.parametrize(("folder", "us", "gbps"), [("ib", "1", "97.32"), ("roce", "1.38", "24.5")])
 def test_osu_gives_the_listed_values(folder, us, gbps):
-    results = judge_saved(*(text_of(f"hpc-tests/{folder}/osu_{x}.txt") for x in ("latency", "bw")))
+    results = judge_saved(*(text_of(f"hpc-tests/{folder}/osu_{x}.txt").rstrip() for x in ("latency", "bw")))
     assert said(results, "probe.latency", "pass")[0].observed["MPI latency"].startswith(f"{us} us ")
     assert said(results, "probe.bandwidth", "pass")[0].observed["MPI bandwidth"].startswith(f"{gbps} Gb/s ")
 
