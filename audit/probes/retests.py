@@ -85,7 +85,8 @@ def loaded_again(session: Session, names: Sequence[str], number: int) -> Iterato
     if not good and len(names) % 2:
         # The last of an odd number has not been loaded yet, and takes any partner.
         yield session.trial("coupling", (names[-1], names[0]), number)
-    for name in names:
+    # Good partners may run out, and one that has no result at all needs them most.
+    for name in [names[-1], *names[:-1]] if len(names) % 2 else names:
         if name not in spared and (partner := partners.take(bool)):
             yield session.trial("coupling", (name, partner), number)
 

@@ -67,7 +67,10 @@ def by_contract(manager: OpenSm, inventory: Inventory, node: Node) -> Iterator[F
             status = FAIL if each.engine else WARN
             message = f"adaptive routing is off: OpenSM routes with {_told(each)}"
             yield Finding(message, COMPONENT, engine, "adaptive", each.lines, status, fix=ADAPTIVE_FIX)
-        yield passed(f"OpenSM routes with {_told(each)}", engine)
+        if want.topology or want.adaptive_routing:
+            yield passed(f"OpenSM routes with {_told(each)}", engine)
+        else:
+            yield skipped(f"OpenSM routes with {_told(each)}; the inventory promises no topology")
 
 
 def _told(routing: Routing) -> str:

@@ -66,3 +66,8 @@ def test_bad_usage_exits_2(railcheck, options):
 def test_a_thousand_healthy_nodes_raise_no_alarm(railcheck):
     found = roots(railcheck("demo", "--healthy", "--nodes", 1000, "--json").json)
     assert [status for *_, status in found] in ([], ["warn"])
+
+
+def test_the_last_of_an_odd_number_is_probed_though_good_partners_are_few(railcheck):
+    document = railcheck("demo", "--profile", "acceptance", "--nodes", 9, "--json").json
+    assert "unknown" not in {each["status"] for each in document["results"]}

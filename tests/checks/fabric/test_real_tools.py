@@ -209,7 +209,9 @@ def test_data_counters_alone_pass_no_errors(saved):
 def test_saved_managers_and_their_routing(saved):
     for command in ("sminfo", "saquery SMIR"):
         assert said(judge_saved(saved[command]), "fabric.sm", "pass")
-    assert said(judge_saved(saved["opensm.conf"]), "fabric.routing", "pass")[0].observed == "dor"
+    assert said(judge_saved(saved["opensm.conf"]), "fabric.routing", "skip")[0].message.startswith(
+        "OpenSM routes with dor"
+    )
     (unfit,) = said(judge_saved(saved["opensm.conf"], saved["ibnetdiscover"]), "fabric.routing", "fail")
     assert unfit.message == "OpenSM routes with dor, which is for a torus, not a fat-tree"
 
