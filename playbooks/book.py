@@ -41,6 +41,8 @@ class Automatic(Section):
     gives_up: str | None = None
     gain: str
     needs: tuple[Need, ...] = ()
+    watches: tuple[str, ...] = ()
+    """The checks that would show it breaking something else. They run before it and after it."""
     undo: str
     path: str | None = None
     """The file that makes it last, as a template. A unit is also enabled."""

@@ -12,13 +12,12 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from railcheck.checks.facts.host.configuration import MARK as MARK
 from railcheck.checks.facts.host.configuration import MAX_FILE_BYTES
 from railcheck.checks.facts.stack.settings import NAMES
 
 ABSENT, PRESENT = "absent", "present"
 ROOT = "0:0"
-MARK = "Written by railcheck"
-"""In its first two lines, this makes a file ours to replace."""
 DISABLED = "#railcheck# "
 
 

@@ -97,7 +97,7 @@ def _lasting(
 def _file(path: str, text: str, found: Configuration) -> Change:
     old = found.files.get(path)
     if path in found.others or path in found.links:
-        raise RefusedError(f"{path} is not a plain, readable file")
+        raise RefusedError(f"{path} exists, and is not a readable file that railcheck wrote")
     if old is None:
         return Change("file", path, ABSENT, file_state(text.encode(), "644", ROOT), text)
     old_text = old.content.decode(errors="replace")

@@ -47,7 +47,16 @@ read_link() {
 }
 
 setting_pattern() { echo "^((: )?#railcheck# )?((export +)?${1#* } ?= ?[^[:space:];&|]*)\$"; }
-read_setting() { [ -L "${1% *}" ] || grep -E "$(setting_pattern "$1")" "${1% *}"; }
+
+# A line that continues the one above is part of another command, which the prefix would break.
+read_setting() {
+  [ ! -L "${1% *}" ] || return
+  if grep -E -B 1 "$(setting_pattern "$1")" "${1% *}" | grep -q '[\\]$'; then
+    echo "part of a longer command"
+  else
+    grep -E "$(setting_pattern "$1")" "${1% *}"
+  fi
+}
 
 # Only the prefix that disables the line comes or goes, so no other byte of the file can change.
 write_setting() {
@@ -122,7 +131,8 @@ read_dcb_pfc() {
   dcb pfc show dev "$1" | sed -n 's/ *$//; s/[0-7]:on/1/g; s/[0-7]:off/0/g; s/^prio-pfc //p' | tr ' ' ,
 }
 
-read_group() { if getent group "$1" >/dev/null; then echo present; else echo absent; fi; }
+# udev reads its rules before a directory service runs, so at boot it knows only local groups.
+read_group() { if getent -s files group -- "$1" >/dev/null; then echo present; else echo absent; fi; }
 read_lifeline() { case " $(lifelines)" in *" $1 "*) echo yes ;; *) echo no ;; esac; }
 read_boot() { cat /proc/sys/kernel/random/boot_id; }
 
@@ -148,6 +158,10 @@ change() {
   fi
   if [ "$now" != "$from" ]; then
     printf 'railcheck: %s\n' "$kind $target is '${now:-unreadable}', not '$from'"
+    return 2
+  fi
+  if [ "$kind $to" = "module absent" ] && [ -n "$(ls -A "/sys/module/$target/holders" 2>/dev/null)" ]; then
+    printf 'railcheck: %s\n' "other modules now use $target"
     return 2
   fi
   said=$("$@" 2>&1)

@@ -43,7 +43,7 @@ def needs_of(fix: Fix) -> str:
     words = {
         "drain": "a drained node",
         "restart": f"a restart of {fix.restart}, which is left to you",
-        "reboot": "a reboot, which is left to you",
+        "reboot": "a reboot, which is left to you; until then `harden apply` stops at the canaries",
     }
     return "; ".join(words[each] for each in fix.needs) or "no drain, restart or reboot"
 

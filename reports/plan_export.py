@@ -70,8 +70,16 @@ def shell_script(plan: Plan) -> str:
     for number, fix in enumerate(plan.fixes, 1):
         for node in fix.nodes:
             numbers.setdefault(node, []).append(str(number))
+    # A plan may know a node by an alias, an address or its full name.
+    hosts = {identity.partition(", kernel ")[0]: node for node, identity in plan.identities.items()}
     return environment.get_template("plan.sh.j2").render(
-        plan=plan, library=library(), fixes=[_script_fix(each) for each in plan.fixes], numbers=numbers
+        plan=plan,
+        library=library(),
+        fixes=[_script_fix(each) for each in plan.fixes],
+        numbers=numbers,
+        renamed={
+            host: node for host, node in hosts.items() if node in numbers and host.split(".")[0] != node
+        },
     )
 
 
@@ -116,4 +124,6 @@ def ansible_playbook(plan: Plan) -> str:
         "vars": {"railcheck_script": _Unsafe(shell_script(plan))},
     }
     head = "# Written by railcheck. `--check` only compares; `-e railcheck_rollback=true` undoes it.\n"
+    if any("reboot" in fix.needs for fix in plan.fixes):
+        head += "# It changes how nodes boot: run it with `--limit` on one node, and reboot that first.\n"
     return head + yaml.dump([play], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)

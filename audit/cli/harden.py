@@ -120,7 +120,8 @@ def show(path: Path, export: str | None, verbose: bool, as_json: bool) -> None:
     default=1,
     show_default=True,
     metavar="N",
-    help="Nodes on which each playbook is tried first, one at a time.",
+    help="Nodes on which each playbook is tried first, one at a time. "
+    "A fix that needs a reboot stops there until they are rebooted and verified; 0 sends it to all.",
 )
 @batch_option
 @click.option(

@@ -73,9 +73,11 @@ def release(job: Job, names: list[str]) -> None:
             if x not in whole
         }
     )
+    for name in job.broken.intersection(whole):
+        job.notes[f"{name} stays drained in Slurm: audit it, and resume it once it is sound."] = None
     try:
-        if whole:
-            slurm.resume(whole, _reason(job))
+        if sound := [name for name in whole if name not in job.broken]:
+            slurm.resume(sound, _reason(job))
     except slurm.SlurmError as error:
         job.notes[f"{', '.join(whole)} may still be drained in Slurm: {error}"] = None
         return

@@ -30,6 +30,8 @@ class Job:
     say: Callable[[str], None]
     outcomes: dict[tuple[str, str], Outcome] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
+    broken: set[str] = field(default_factory=set)
+    """Nodes on which something else failed after a fix. They are not given back to Slurm."""
 
     @cached_property
     def _at_once(self) -> int:
@@ -57,12 +59,15 @@ class Job:
         except NoAnswerError as error:
             return error
 
-    def make(self, node: str, fix: Fix, reading: Reading) -> bool:
+    def make(self, node: str, fix: Fix, reading: Reading, watched: dict[str, list[str]]) -> bool:
         """Whether the fix is now applied. If it is not, its outcome says why."""
         journal = self.journal.of(node)
         earlier = journal.in_force(fix.name)
         # What an earlier, unfinished try saved is the true previous state.
-        entry = Entry("changing", earlier.saved if earlier else to_save(fix, reading), reading.epoch(fix))
+        saved = earlier.saved if earlier else to_save(fix, reading)
+        if earlier and earlier.phase != "verified":
+            watched = earlier.watched
+        entry = Entry("changing", saved, reading.epoch(fix), watched)
         journal.fixes[fix.name] = entry
         self.journal.save(node)
         try:

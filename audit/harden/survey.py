@@ -1,19 +1,15 @@
 """Comparing what a node is now with what the plan found, and with what the plan wants."""
 
-import base64
-import binascii
-import hashlib
-
 from railcheck.audit.harden.remote import Reading
-from railcheck.audit.store.journal import NodeJournal, Saved
+from railcheck.audit.store.journal import NodeJournal, Saved, saved_content
 from railcheck.playbooks.changes import ABSENT, MARK, Change, is_state
-from railcheck.playbooks.plan import Fix, Guard
+from railcheck.playbooks.plan import Fix, Guard, Plan
 
 _GUARD_WORDS = {
     "identity": "it is now {now}; the plan is for {due}",
     "guests": "it now has {now} devices, and guests rely on ACS and the IOMMU",
     "lifeline": "{target} now carries the default route or this SSH connection",
-    "group": "it has no group {target}",
+    "group": "it has no group {target} in /etc/group, and at boot udev knows no other",
 }
 
 
@@ -21,6 +17,14 @@ def broken_guard(guards: list[Guard], reading: Reading) -> str | None:
     for guard in guards:
         if (now := reading.of(guard.kind, guard.target)) != guard.state:
             return _GUARD_WORDS[guard.kind].format(now=now[:200], due=guard.state, target=guard.target)
+    return None
+
+
+def replaced(plan: Plan, node: str, reading: Reading) -> str | None:
+    """Why the journal is not about this machine. A new kernel or host name leaves it the same one."""
+    due = plan.identities.get(node)
+    if due and (now := reading.of("identity", "")).split()[-1:] != due.split()[-1:]:
+        return f"it was reinstalled or replaced: it is now {now[:200]}; the plan was for {due}"
     return None
 
 
@@ -37,8 +41,7 @@ def drift(fix: Fix, reading: Reading, journal: NodeJournal) -> str | None:
         if not is_state(change.kind, now) or (before is not None and now not in (before, change.after)):
             return f"{change.kind} {change.target} has changed since the plan: it is {_told(change, now)}"
         if change.kind == "file" and now not in (ABSENT, change.after):
-            data = _decoded(content)
-            if hashlib.sha256(data).hexdigest() != now.split()[0]:
+            if (data := saved_content(Saved(now, content))) is None:
                 return f"{change.target} could not be saved whole"
             if before is None and MARK.encode() not in b"\n".join(data.split(b"\n")[:2]):
                 return f"{change.target} exists, and railcheck did not write it"
@@ -61,10 +64,3 @@ def _told(change: Change, state: str) -> str:
     if change.kind == "file" and is_state("file", state) and state != ABSENT:
         return "another text, mode or owner"
     return state[:200] or "unreadable"
-
-
-def _decoded(content: str) -> bytes:
-    try:
-        return base64.b64decode(content)
-    except binascii.Error:
-        return b""

@@ -31,10 +31,10 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o600, durable: bool =
             error.filename = str(path)
         raise
     if durable:
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
 
 
-def _sync_folder(path: Path) -> None:
+def sync_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -3,21 +3,23 @@
 An entry reaches the disk before the change that it announces, and a file is whole or absent.
 """
 
+import base64
 import fcntl
+import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
-from railcheck.audit.store.files import make_private_folder, state_folder, write_atomically
+from railcheck.audit.store.files import make_private_folder, state_folder, sync_folder, write_atomically
 from railcheck.audit.store.journal_plans import PLAN_FILE, save_plan
 from railcheck.audit.store.versioned import load_versioned
 from railcheck.inventory.errors import InputError
-from railcheck.playbooks.changes import is_state
+from railcheck.playbooks.changes import ABSENT, Change, is_state
 from railcheck.playbooks.plan import Fix, Plan
 
 JOURNAL_FORMAT = 1
@@ -37,6 +39,8 @@ class Entry(Struct):
     """One for each change of the fix."""
     epoch: str
     """The boot, and the daemon's start, during which it was applied."""
+    watched: dict[str, list[str]] = {}
+    """The other checks that it might break, each with the components that were failing or unseen before."""
 
 
 class NodeJournal(Struct, kw_only=True):
@@ -97,14 +101,30 @@ class Journal:
         if not path.exists():
             return NodeJournal(node=node)
         found = load_versioned(path, NodeJournal, "format", JOURNAL_FORMAT)
+        if found.node != node or found.fixes.keys() - {fix.name for fix in fixes}:
+            raise InputError("damaged: it is the journal of another node or plan", path)
         for fix in fixes:
-            if entry := found.fixes.get(fix.name):
-                pairs = zip(fix.changes, entry.saved, strict=False)
-                if len(entry.saved) != len(fix.changes) or not all(
-                    is_state(x.kind, y.state) for x, y in pairs
-                ):
-                    raise InputError(f"damaged: its entry for {fix.name} does not fit the plan", path)
+            entry = found.fixes.get(fix.name)
+            if entry and (
+                len(entry.saved) != len(fix.changes) or not all(map(_fits, fix.changes, entry.saved))
+            ):
+                raise InputError(f"damaged: its entry for {fix.name} does not fit the plan", path)
         return found
+
+
+def _fits(change: Change, saved: Saved) -> bool:
+    if change.kind != "file" or saved.state in (ABSENT, change.after):
+        return is_state(change.kind, saved.state)
+    return is_state("file", saved.state) and saved_content(saved) is not None
+
+
+def saved_content(saved: Saved) -> bytes | None:
+    """A file's bytes, if they are those that its state names."""
+    try:
+        data = base64.b64decode(saved.content, validate=True)
+    except ValueError:
+        return None
+    return data if saved.state.startswith(hashlib.sha256(data).hexdigest()) else None
 
 
 @contextmanager
@@ -116,6 +136,10 @@ def open_journal(plan: Plan, folder: Path | None, create: bool) -> Iterator[Jour
     try:
         make_private_folder(own)
         make_private_folder(own / "nodes")
+        # An entry outlasts a power cut only if the folders that lead to it do.
+        for each in own.resolve().parents if create else ():
+            with suppress(OSError):
+                sync_folder(each)
         lock = os.open(own / "lock", os.O_CREAT | os.O_RDWR, 0o600)
     except OSError as error:
         raise InputError(f"cannot hold a journal: {error.strerror}", own) from error

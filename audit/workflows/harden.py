@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from railcheck.audit.harden.holding import holding, release
 from railcheck.audit.harden.job import Job
 from railcheck.audit.harden.remote import NoAnswerError
+from railcheck.audit.harden.survey import replaced
 from railcheck.audit.store.files import write_atomically
 from railcheck.audit.store.journal import open_journal
 from railcheck.audit.store.journal_plans import save_plan
@@ -168,6 +169,9 @@ def _roll_back_node(job: Job, node: str, fixes: list[Fix]) -> None:
     reading = job.read(node)
     if isinstance(reading, NoAnswerError):
         job.settle(node, fixes, State.SKIPPED, str(reading))
+        return
+    if why := replaced(job.journal.plan, node, reading):
+        job.settle(node, fixes, State.REFUSED, why)
         return
     for fix in reversed(fixes):
         state, detail = job.undo(node, fix)

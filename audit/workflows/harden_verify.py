@@ -1,13 +1,15 @@
 """Whether fixes worked: their checks are run again, and what they changed is read back."""
 
+import time
 from dataclasses import replace
 from datetime import datetime, timezone
 
 from railcheck.audit.harden.holding import holding
 from railcheck.audit.harden.job import Job
 from railcheck.audit.harden.remote import NoAnswerError, Reading
-from railcheck.audit.harden.survey import differences, unmade
-from railcheck.audit.store.journal import Phase
+from railcheck.audit.harden.survey import differences, replaced, unmade
+from railcheck.audit.harden.watching import Watched, blinded, newly
+from railcheck.audit.store.journal import Entry, Phase
 from railcheck.audit.store.runs import save_results
 from railcheck.audit.workflows.audit import AuditRequest, start_audit
 from railcheck.audit.workflows.conclude import judge_all
@@ -19,6 +21,9 @@ from railcheck.checks.model.risk import Risk
 from railcheck.playbooks.book import playbook_of
 from railcheck.playbooks.outcomes import Outcomes, State
 from railcheck.playbooks.plan import Fix
+
+SETTLE_S = 15
+"""For a link that a fix has reset to come back, before the fix is blamed."""
 
 Failures = dict[str, list[tuple[Fix, str]]]
 """By node, the fixes that did not clear their finding, each with that finding."""
@@ -48,23 +53,54 @@ def verify(request: Request, roll_back: bool) -> Outcomes:
 
 def judge(job: Job, applied: dict[str, list[Fix]]) -> Failures:
     """Settle the outcome of each of these fixes."""
-    results = _audit(job, applied)
+    results = _results_after(job, applied)
     failures: Failures = {}
     for node, reading in job.each(job.read, applied).items():
-        for fix in applied[node]:
-            if isinstance(reading, NoAnswerError):
-                job.settle(node, [fix], State.UNVERIFIED, str(reading))
-                continue
-            entry = job.journal.of(node).fixes[fix.name]
-            state, detail = _verdict(fix, results.get(node, []), reading, entry.epoch)
-            job.settle(node, [fix], state, detail)
-            if state is State.FAILED:
-                failures.setdefault(node, []).append((fix, detail))
-            waits = state in (State.WAITING_REBOOT, State.WAITING_RESTART)
-            phase: Phase = "verified" if state is State.VERIFIED else "waiting" if waits else "applied"
-            if phase != entry.phase:
-                job.journal.mark(node, fix.name, phase)
+        if isinstance(reading, NoAnswerError):
+            job.settle(node, applied[node], State.UNVERIFIED, str(reading))
+        elif why := replaced(job.journal.plan, node, reading):
+            job.settle(node, applied[node], State.REFUSED, why)
+        else:
+            for fix in applied[node]:
+                state, detail = _settle(job, node, fix, results.get(node, []), reading)
+                if state is State.FAILED:
+                    failures.setdefault(node, []).append((fix, detail))
     return failures
+
+
+def _settle(job: Job, node: str, fix: Fix, results: list[Result], reading: Reading) -> tuple[State, str]:
+    entry = job.journal.of(node).fixes[fix.name]
+    state, detail = _verdict(fix, results, reading, entry.epoch)
+    if broke := newly(Status.FAIL, _watched(entry), results):
+        state, detail = State.FAILED, f"since the fix, {broke.check} finds that {broke.message}"
+        job.broken.add(node)
+    elif state is State.VERIFIED and (cause := blinded(_watched(entry), results)):
+        state, detail = State.UNVERIFIED, cause
+        job.broken.add(node)
+    job.settle(node, [fix], state, detail)
+    waits = state in (State.WAITING_REBOOT, State.WAITING_RESTART)
+    phase: Phase = "verified" if state is State.VERIFIED else "waiting" if waits else "applied"
+    if entry.phase == "verified" and phase != "verified":
+        entry.watched = {}
+    if phase != entry.phase:
+        job.journal.mark(node, fix.name, phase)
+    return state, detail
+
+
+def _watched(entry: Entry) -> Watched:
+    """A fix that was once seen to break nothing is not blamed for what fails later."""
+    return {} if entry.phase == "verified" else entry.watched
+
+
+def _results_after(job: Job, applied: dict[str, list[Fix]]) -> dict[str, list[Result]]:
+    pairs = [(node, fix) for node, fixes in applied.items() for fix in fixes]
+    watched = [(node, _watched(job.journal.of(node).fixes[fix.name])) for node, fix in pairs]
+    checks = {each.check for _, fix in pairs for each in fix.problems}.union(*(x for _, x in watched))
+    results = run_checks(job, list(applied), checks)
+    if any(newly(Status.FAIL, each, results.get(node, [])) for node, each in watched):
+        time.sleep(SETTLE_S)
+        return run_checks(job, list(applied), checks)
+    return results
 
 
 def undo_failures(job: Job, failures: Failures) -> None:
@@ -75,14 +111,13 @@ def undo_failures(job: Job, failures: Failures) -> None:
     job.each(undo, failures)
 
 
-def _audit(job: Job, applied: dict[str, list[Fix]]) -> dict[str, list[Result]]:
-    checks = sorted({each.check for fixes in applied.values() for fix in fixes for each in fix.problems})
+def run_checks(job: Job, nodes: list[str], checks: set[str]) -> dict[str, list[Result]]:
     if not checks:
         return {}
     # Beside the journal, so that a run of a few checks is not taken for last night's audit.
     out = job.journal.folder / "runs" / f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}"
     site = replace(job.site, catalogue=_checks_alone(job.site.catalogue))
-    request = AuditRequest(site, list(applied), job.connection, job="verify", out=out, only=checks)
+    request = AuditRequest(site, nodes, job.connection, job="verify", out=out, only=sorted(checks))
     with start_audit(request, silent) as audit:
         audit.read_nodes(request.nodes)
     results = judge_all(audit.judge)

@@ -41,6 +41,7 @@ playbooks:
       - Do not do this on a host that gives devices to virtual machines, as ACS is what keeps them apart.
     automatic:
       planner: acs
+      watches: [gpu.count, gpu.topology, rdma.port]
       path: /etc/systemd/system/railcheck-acs.service
       template: boot.service.j2
       reloads: [systemd]
@@ -62,12 +63,13 @@ playbooks:
       - Reboot one node first, and check that /sys/kernel/iommu_groups/*/type reads `identity`.
     automatic:
       planner: iommu
+      watches: [gpu.count, gpu.nvlink, rdma.port, rdma.stack]
       path: /etc/default/grub.d/zz-railcheck-iommu.cfg
       template: grub.cfg.j2
       reloads: [grub]
       needs: [reboot]
       risk: >-
-        It changes how the node boots: apply it to one node and reboot that first. `update-grub` also brings in
+        It changes how the node boots, so reboot one node before the others get it. `update-grub` also brings in
         any other change that waits in /etc/default/grub, and drops edits made by hand to grub.cfg.
       gives_up: >-
         The IOMMU no longer confines the host's own devices: a faulty or hostile device or its firmware can read
@@ -85,9 +87,9 @@ playbooks:
       planner: governor
       path: /etc/systemd/system/railcheck-governor.service
       template: boot.service.j2
-      after: [cpufrequtils.service, cpupower.service, ondemand.service]
+      after: [cpufrequtils.service, cpupower.service, ondemand.service, tuned.service]
       reloads: [systemd]
-      risk: Under `performance`, idle nodes draw more power and run warmer.
+      risk: Under `performance`, idle nodes draw more power and run warmer. A tuned profile can set it back.
       gain: Lower tail latency for small messages.
       undo: Each CPU gets its old governor back, and the boot unit is removed.
 
@@ -101,7 +103,9 @@ playbooks:
       planner: transparent_hugepages
       path: /etc/tmpfiles.d/railcheck-transparent-hugepages.conf
       template: tmpfiles.conf.j2
-      risk: With `always`, jobs can use more memory and stall while the kernel compacts it.
+      risk: >-
+        With `always`, jobs can use more memory and stall while the kernel compacts it. A tuned profile that
+        sets the mode wins at boot.
       gain: Memory behaves as on the site's other nodes.
       undo: The old mode is written back, and the file is removed.
 
@@ -156,6 +160,7 @@ playbooks:
       - If the module does not load, reinstall the NVIDIA driver after the OFED, so that it is built against it.
     automatic:
       planner: peer_memory
+      watches: [gpu.count, rdma.stack]
       path: /etc/modules-load.d/railcheck-peer-memory.conf
       template: modules.conf.j2
       risk: The module must be unloaded before the NVIDIA driver or the OFED can be.
@@ -170,6 +175,7 @@ playbooks:
       - Some packages start nvidia-persistenced with `--no-persistence-mode`, so check again after a reboot.
     automatic:
       planner: persistence
+      watches: [gpu.count]
       path: /etc/systemd/system/railcheck-persistence.service
       template: boot.service.j2
       after: [nvidia-persistenced.service]
@@ -186,6 +192,7 @@ playbooks:
       - Under Kubernetes it runs in the driver's container; restart that instead.
     automatic:
       planner: fabric_manager
+      watches: [gpu.count]
       needs: [drain]
       risk: It sets the NVSwitches up again as it starts, so no job may run.
       gain: Jobs can use the GPUs.
@@ -199,6 +206,7 @@ playbooks:
       - Where the BIOS has no such setting, `setpci -s ADDRESS CAP_EXP+0x8.w=0010:0010` sets the bit until the next boot.
     automatic:
       planner: relaxed_ordering
+      watches: [gpu.count, rdma.port]
       path: /etc/systemd/system/railcheck-relaxed-ordering.service
       template: boot.service.j2
       reloads: [systemd]
@@ -250,6 +258,7 @@ playbooks:
       - If netplan, NetworkManager or lldpad owns these settings, set them there, or they will be set back.
     automatic:
       planner: roce_qos
+      watches: [rdma.port, rdma.rate]
       path: /etc/systemd/system/railcheck-roce-qos.service
       template: boot.service.j2
       after: [network-online.target, openibd.service]

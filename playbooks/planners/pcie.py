@@ -19,7 +19,11 @@ from railcheck.playbooks.planners.base import RefusedError, Wanted, require_tool
 
 NO_GUESTS = Guard("guests", "", "none")
 
-_CHOSEN_MODE = re.compile(r"iommu=|iommu\.passthrough=|amd_iommu=force_isolation")
+_CHOSEN_MODE = re.compile(
+    r"iommu=|iommu\.(?:passthrough=|strict=1)|(?:amd|intel)_iommu=\S*(?:force_isolation|fullflush|strict)"
+    r"|mem_encrypt=on"
+)
+_FOR_GUESTS = re.compile(r"(?:vfio[-_]pci|pci[-_]stub)\.ids=")
 # Linux clears the bit under these CPUs' root ports: Xeon E5 and E7 v3 and v4, and the Opteron A1100.
 _STRICT_CPUS = re.compile(r"E[57]-\d{4}\w? v[34]\b|A11\d0")
 
@@ -34,6 +38,8 @@ def _refuse_where_isolation_is_needed(facts: Facts) -> None:
         )
     if platform := needs_acs(facts.get(PciTree), facts.get(PcieView)):
         raise RefusedError(f"{platform} needs ACS and the IOMMU as its vendor sets them")
+    if asked := next(filter(_FOR_GUESTS.match, (facts.get(Kernel).cmdline or "").split()), None):
+        raise RefusedError(f"it was booted with {asked[:80]}, which sets devices aside for guests")
     if want.acs_redirect or want.iommu == "translated":
         raise RefusedError("its profile asks for isolation between devices")
 
@@ -58,8 +64,7 @@ def acs(facts: Facts, findings: list[Result]) -> Wanted:
 def iommu(facts: Facts, findings: list[Result]) -> Wanted:
     _refuse_where_isolation_is_needed(facts)
     found, words = facts.get(Configuration), (facts.get(Kernel).cmdline or "").split()
-    encrypted = [word for word in words if word == "mem_encrypt=on"]
-    if chosen := next(filter(_CHOSEN_MODE.match, facts.get(Iommu).options), None) or "".join(encrypted):
+    if chosen := next(filter(_CHOSEN_MODE.match, (*facts.get(Iommu).options, *words)), None):
         raise RefusedError(f"it was booted with {chosen}, which someone chose")
     if not any(word.startswith("BOOT_IMAGE=") for word in words) or not found.tools & {
         "grubby",

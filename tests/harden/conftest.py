@@ -1,11 +1,12 @@
 import contextlib
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from railcheck.audit import slurm
-from tests.harden.throwaway import Fleet, throwaway_fleet
+from tests.harden.throwaway import CHECKS, Fleet, throwaway_fleet
 
 INVENTORY = """version: 1
 profiles:
@@ -32,6 +33,7 @@ class Admin:
     railcheck: object
     fleet: Fleet
     folder: Path
+    usual_run: Path
 
     @property
     def plan_file(self):
@@ -55,6 +57,15 @@ class Admin:
         self.audit(checks)
         return self.railcheck("harden", "plan", self.folder / "run", "--json", *options).json
 
+    def usual_plan(self, only):
+        """For one node as it was built. All such nodes are alike, so one audit serves every test."""
+        if self.usual_run.exists():
+            shutil.copytree(self.usual_run, self.folder / "run")
+        else:
+            self.audit(CHECKS)
+            shutil.copytree(self.folder / "run", self.usual_run)
+        return self.railcheck("harden", "plan", self.folder / "run", "--json", "--only", only).json
+
     def harden(self, action, *options):
         """The result also has `states` and `details`, by node and fix."""
         yes = [] if action == "verify" else ["--yes"]
@@ -67,12 +78,13 @@ class Admin:
 
 
 @pytest.fixture
-def admin_of(railcheck, tmp_path):
+def admin_of(railcheck, tmp_path, tmp_path_factory):
     with contextlib.ExitStack() as stack:
 
         def start(count=1):
             (tmp_path / "inventory.yaml").write_text(INVENTORY % count)
-            return Admin(railcheck, stack.enter_context(throwaway_fleet(tmp_path, count)), tmp_path)
+            fleet = stack.enter_context(throwaway_fleet(tmp_path, count))
+            return Admin(railcheck, fleet, tmp_path, tmp_path_factory.getbasetemp() / "usual-run")
 
         yield start
 

@@ -1,5 +1,6 @@
 """Audit, plan, apply, verify and roll back, over real SSH on throw-away roots."""
 
+import base64
 import gzip
 import shutil
 
@@ -42,9 +43,13 @@ sed -n 's/^ExecStart=-//p' /etc/systemd/system/multi-user.target.wants/railcheck
 def test_from_a_failing_audit_to_a_passing_one_and_back(admin):
     fleet = admin.fleet
     fleet.write(GOVERNOR.format(1), "schedutil")
+    fleet.write("etc/systemd/system/railcheck-nightly.service", "Environment=TOKEN=hunter2")
     original = fleet.state()
     assert admin.audit(CHECKS).status == 1
-    assert b"hunter2" not in gzip.decompress((admin.folder / "run/snapshot/node/n1.json.gz").read_bytes())
+    snapshot = gzip.decompress((admin.folder / "run/snapshot/node/n1.json.gz").read_bytes())
+    assert b"hunter2" not in snapshot
+    assert b"other:/etc/systemd/system/railcheck-nightly.service" in snapshot
+    assert base64.b64encode(b"Environment=TOKEN=hunter2\n") not in snapshot
     plan = admin.railcheck("harden", "plan", admin.folder / "run", "--json").json
     assert ({fix["name"] for fix in plan["fixes"]}, plan["advice"]) == (FIXES, [])
     assert fleet.state() == original
@@ -74,7 +79,7 @@ def test_from_a_failing_audit_to_a_passing_one_and_back(admin):
 
 
 def test_a_node_that_has_changed_since_the_plan_is_not_touched(admin):
-    admin.plan("host.numa,host.memlock")
+    admin.usual_plan("host.numa,host.memlock")
     for path, text, words in (
         (SYSCTL, "kernel.numa_balancing = 1", "has changed since the plan"),
         ("etc/machine-id", "reinstalled", "the plan is for n1"),
@@ -87,14 +92,18 @@ def test_a_node_that_has_changed_since_the_plan_is_not_touched(admin):
 
 
 def test_guests_that_came_after_the_plan_stop_it(admin):
-    admin.plan("host.iommu")
-    admin.fleet.write(f"sys/bus/pci/drivers/vfio-pci/{NIC}/x", "")
-    assert "VFIO" in admin.harden("apply").details["n1", "iommu"]
-    assert "VFIO" in admin.plan("host.iommu")["advice"][0]["refused"]
+    admin.usual_plan("host.iommu")
+    for path, text in (
+        (f"sys/bus/pci/drivers/vfio-pci/{NIC}/x", ""),
+        ("etc/libvirt/qemu/stopped.xml", "<hostdev mode='subsystem' type='pci' managed='yes'>"),
+    ):
+        admin.fleet.write(path, text)
+        assert "VFIO" in admin.harden("apply").details["n1", "iommu"]
+        shutil.rmtree(admin.fleet.path(path).parent)
 
 
 def test_it_asks_first(admin, monkeypatch):
-    admin.plan("host.numa")
+    admin.usual_plan("host.numa")
     before, command = admin.fleet.state(), ["harden", "apply", admin.plan_file, *admin.fleet.options]
     unasked = admin.railcheck(*command)
     assert (unasked.status, "--yes" in unasked.stderr, admin.fleet.state()) == (2, True, before)
@@ -109,7 +118,7 @@ def test_it_asks_first(admin, monkeypatch):
 
 def test_rollback_leaves_an_edit_and_undoes_the_rest(admin):
     fleet, original = admin.fleet, admin.fleet.state()
-    admin.plan("host.numa,stack.env", "--only", "numa-balancing,transport-settings")
+    admin.usual_plan("numa-balancing,transport-settings")
     assert admin.harden("apply").status == 0
     ours = fleet.read(SYSCTL)
     fleet.write(SYSCTL, f"{ours}\nvm.swappiness = 1")
@@ -120,11 +129,15 @@ def test_rollback_leaves_an_edit_and_undoes_the_rest(admin):
     assert fleet.read("etc/nccl.conf") == "NCCL_ALGO=Ring\nNCCL_DEBUG=WARN\nNCCL_IB_DISABLE=1"
     fleet.write(SYSCTL, ours)
     fleet.write("etc/nccl.conf", "NCCL_DEBUG=WARN\nNCCL_IB_DISABLE=1")
+    machine_id = fleet.read("etc/machine-id")
+    fleet.write("etc/machine-id", "another machine")
+    assert (admin.harden("rollback").states["n1", "numa-balancing"], fleet.read(SYSCTL)) == ("refused", ours)
+    fleet.write("etc/machine-id", machine_id)
     assert (admin.harden("rollback").status, fleet.state()) == (0, original)
 
 
 def test_a_command_that_fails_is_rolled_back_and_ends_the_nodes_fixes(admin):
-    admin.plan("host.iommu,host.numa")
+    admin.usual_plan("host.iommu,host.numa")
     original = admin.fleet.state()
     admin.fleet.stand_in("update-grub", "! ls /etc/default/grub.d/*.cfg || { echo no space left; exit 1; }")
     done = admin.harden("apply")
@@ -134,13 +147,39 @@ def test_a_command_that_fails_is_rolled_back_and_ends_the_nodes_fixes(admin):
 
 
 def test_a_fix_that_does_not_work_after_the_reboot_is_rolled_back(admin):
-    admin.plan("host.iommu")
+    admin.usual_plan("host.iommu")
     admin.harden("apply")
     admin.fleet.write("proc/boot_id", "second-boot")
     assert admin.harden("verify", "--no-rollback").by_node == {"n1": "failed"}
     assert "iommu=pt" in admin.fleet.read("boot/grub.cfg")
     assert "It was rolled back" in admin.harden("verify").details["n1", "iommu"]
     assert admin.fleet.read("boot/grub.cfg") == "linux /vmlinuz ro"
+
+
+def test_a_fix_that_breaks_something_else_is_rolled_back(admin, monkeypatch):
+    monkeypatch.setattr("railcheck.audit.workflows.harden_verify.SETTLE_S", 0)
+    admin.usual_plan("host.iommu")
+    admin.harden("apply")
+    admin.fleet.reboot()
+    admin.fleet.write("sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN")
+    done = admin.harden("verify")
+    assert (done.status, admin.fleet.read("boot/grub.cfg")) == (1, "linux /vmlinuz ro")
+    assert "since the fix, rdma.port finds" in done.details["n1", "iommu"]
+
+
+@pytest.mark.full
+def test_a_fix_that_acts_at_boot_waits_for_its_canary(admin_of, no_slurm):
+    admin = admin_of(2)
+    admin.plan("host.iommu,host.numa")
+    for _ in range(2):
+        done = admin.harden("apply")
+        assert (done.status, done.states["n2", "iommu"]) == (3, "not-applied")
+        assert "reboot n1 first" in done.details["n2", "iommu"]
+        assert admin.fleet.read("proc/numa_balancing", "n2") == "0"
+    admin.fleet.reboot()
+    assert admin.harden("verify", "-w", "n1", "--only", "iommu").status == 0
+    done = admin.harden("apply", "-w", "n2")
+    assert (done.states["n2", "iommu"], done.stderr.split()[:2]) == ("waiting-for-reboot", ["Batch:", "n2"])
 
 
 def test_a_daemon_is_waited_for_and_never_restarted(admin):

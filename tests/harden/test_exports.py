@@ -60,6 +60,16 @@ def test_device_fixes_by_apply_and_by_script(admin):
     shellcheck(script)
     assert (run_script(admin, script, "apply").exit, admin.fleet.state()) == (0, fixed)
     assert (run_script(admin, script, "rollback").exit, admin.fleet.state()) == (0, original)
+    admin.fleet.stand_in("nvidia-smi", '[ "$1" = -i ] && echo Disabled')
+    admin.fleet.write("dev/nvidiactl", "")
+    assert run_script(admin, script, "apply").exit == 3
+    admin.fleet.path("dev/nvidiactl").unlink()
+    fixes = tuple(replace(fix, nodes=("10.0.0.1",)) for fix in plan.fixes)
+    elsewhere = shell_script(
+        replace(plan, fixes=fixes, identities={"10.0.0.1": "n1, kernel 1, machine id 0"})
+    )
+    shellcheck(elsewhere)
+    assert "reinstalled or replaced" in run_script(admin, elsewhere, "rollback").stderr
     refused = run_script(admin, shell_script(replace(plan, source="simulated")), "apply")
     assert (refused.exit, admin.fleet.state()) == (2, original)
     admin.fleet.write("sys/bus/pci/drivers/vfio-pci/0000:01:00.0/x", "")

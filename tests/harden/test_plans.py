@@ -30,6 +30,7 @@ def test_playbooks_name_real_checks_and_planners():
     for playbook in playbooks().values():
         assert {each.check for each in playbook.findings} <= builtin().checks.keys(), playbook.id
         if automatic := playbook.automatic:
+            assert set(automatic.watches) <= builtin().checks.keys(), playbook.id
             assert callable(planner(automatic.planner))
             assert bool(automatic.path) == bool(automatic.template)
     assert {x.id for x in playbooks().values() if x.automatic and x.automatic.gives_up} == {"acs", "iommu"}
@@ -123,6 +124,9 @@ def test_a_guided_fix_has_steps_and_evidence_that_reports_share(fault, playbook)
         ("iommu-translating", "configuration", "guests:none", "guests:SR-IOV", "SR-IOV"),
         ("iommu-translating", "kernel", "BOOT_IMAGE=", "initrd=", "does not boot through a GRUB"),
         ("iommu-translating", "iommu", "bus:pci", "option:iommu=force\nbus:pci", "iommu=force"),
+        ("iommu-translating", "kernel", " ro ", " ro iommu.strict=1 ", "iommu.strict=1"),
+        ("iommu-translating", "kernel", " ro ", " ro intel_iommu=on,strict ", "someone chose"),
+        ("acs-redirect", "kernel", " ro ", " ro vfio-pci.ids=10de:2330 ", "for guests"),
         ("acs-redirect", "configuration", "tool:setpci", "", "setpci is not installed"),
         ("acs-redirect", "configuration", "identity:", "", "did not show"),
         ("relaxed-ordering-off", "platform", "\ncpu:", "\ncpu:Xeon CPU E5-2699 v4 ", "this CPU"),

@@ -28,7 +28,7 @@ touch /run/changing; while [ ! -e /run/go ]; do sleep 0.1; done""",
         )
         admin.fleet.write("run/go", "", "n3")
         with ThreadPoolExecutor() as pool:
-            applying = pool.submit(admin.harden, "apply")
+            applying = pool.submit(admin.harden, "apply", "--canary", "0")
             try:
                 assert eventually(admin.fleet.path("run/changing", "n2").exists, 120)
                 during = states(slurm)["n2"]

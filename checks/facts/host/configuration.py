@@ -1,6 +1,7 @@
 """What a hardening plan must know of a node, so that it can be made from a run alone.
 
-The only files that are read whole are those that railcheck itself installs.
+The only files that are read whole are those that railcheck itself installs. A name does not show that:
+the site's own railcheck-nightly.service may hold a token.
 """
 
 import base64
@@ -16,6 +17,8 @@ from railcheck.checks.model.command import Command
 from railcheck.checks.model.fact import Fleet, Unseen, derives, publishes, reads
 
 MAX_FILE_BYTES = 65536
+MARK = "Written by railcheck"
+"""In its first two lines, this makes a file ours to read and to replace."""
 UNITS = "/etc/systemd/system"
 GOVERNORS = "/sys/devices/system/cpu/cpufreq/policy0/scaling_available_governors"
 FOLDERS = (
@@ -43,6 +46,7 @@ for each in /sys/bus/pci/devices/*/virtfn0; do [ -e "$each" ] && guests=SR-IOV; 
 for each in /sys/bus/pci/drivers/*vfio*/*:* /sys/bus/pci/drivers/pciback/*:* /sys/bus/mdev/devices/*; do
   [ -e "$each" ] && guests=VFIO
 done
+grep -qsE "<hostdev .*type=.(pci|mdev)|<interface type=.hostdev" /etc/libvirt/qemu/*.xml && guests=VFIO
 echo "$guests\""""
 LIFELINES = """links=$({
   ip -o route show default; ip -6 -o route show default
@@ -73,13 +77,16 @@ for folder in {" ".join(FOLDERS)}; do
   [ -d $folder ] && echo "folder:$folder"
   for f in $folder/railcheck-* $folder/??-railcheck-*; do
     if [ -L "$f" ]; then echo "link:$f $(readlink "$f")"
-    elif [ -f "$f" ] && [ -r "$f" ] && [ "$(stat -c %s "$f")" -le {MAX_FILE_BYTES} ]; then
+    elif [ -f "$f" ] && [ -r "$f" ] && [ "$(stat -c %s "$f")" -le {MAX_FILE_BYTES} ] &&
+      head -n 2 "$f" | grep -q '{MARK}'; then
       echo "file:$f $(stat -c '%a %u:%g' "$f") $(base64 -w 0 "$f")"
     elif [ -e "$f" ]; then echo "other:$f"; fi
   done
 done
+alone='((: )?#railcheck# )?(export +)?({NAMES}) ?= ?[^[:space:];&|]*'
 for f in {FILES}; do
-  [ -L "$f" ] || grep -HsxE '((: )?#railcheck# )?(export +)?({NAMES}) ?= ?[^[:space:];&|]*' "$f"
+  [ -L "$f" ] || ! grep -qsxE "$alone" "$f" || grep -B 1 -xE "$alone" "$f" | grep -q '[\]$' ||
+    grep -HxE "$alone" "$f"
 done | sed 's/^/setting:/'
 """,
     ),
@@ -107,7 +114,7 @@ class Configuration(Struct, frozen=True):
     files: dict[str, OwnFile]
     links: dict[str, str]
     others: frozenset[str]
-    """Paths of ours that hold something unreadable or unexpected."""
+    """Paths with our name that hold something unreadable, unexpected or someone else's."""
     settings: tuple[tuple[str, str], ...]
     """Each file and line that only sets one NCCL or UCX transport variable, or did until we disabled it."""
     numa_balancing: str

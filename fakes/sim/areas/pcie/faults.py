@@ -2,6 +2,7 @@
 
 from railcheck.checks.facts.pcie.function import Link
 from railcheck.checks.model.check import WARN
+from railcheck.fakes.sim.areas.host.kernel import Boot
 from railcheck.fakes.sim.areas.pcie.state import ACS_ISOLATING, Pcie, port_above, upstream_port
 from railcheck.fakes.sim.declare import fault
 from railcheck.fakes.sim.machine import Gpu, Machine, Nic
@@ -55,6 +56,8 @@ def acs_redirect(machine: Machine) -> str:
 @fault("iommu-translating", "host.iommu", designs=BARE_METAL)
 def iommu_translating(machine: Machine) -> None:
     machine.state(Pcie).iommu_domain = "DMA-FQ"
+    boot = machine.state(Boot)
+    boot.parameters = [each for each in boot.parameters if each != "iommu=pt"]
 
 
 @fault("small-bar", "pcie.bar", designs=BARE_METAL)
