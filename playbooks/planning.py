@@ -87,8 +87,8 @@ class _Draft:
             self._advise(playbook, findings, f"the run did not show all that the fix depends on: {cause}")
         except (LookupError, TypeError, ValueError):
             # Results are read from a file, and may name parts or values that the snapshot lacks.
-            cause = "the finding does not fit the run's snapshot; `railcheck analyze` judges it again"
-            self._advise(playbook, findings, cause)
+            misfit = "the finding does not fit the run's snapshot; `railcheck analyze` judges it again"
+            self._advise(playbook, findings, misfit)
         else:
             self._fixes.setdefault(fix, []).append(node)
             self._identities[node] = found.identity

@@ -19,6 +19,8 @@ from railcheck.playbooks.planners.base import RefusedError, Wanted, require_tool
 
 NO_GUESTS = Guard("guests", "", "none")
 
+# The boot unit stands down on a node that has since been set up for guests.
+_GUEST_DEVICES = ("/sys/bus/pci/drivers/*vfio*/*:*", "/sys/bus/pci/devices/*/virtfn0")
 _CHOSEN_MODE = re.compile(
     r"iommu=|iommu\.(?:passthrough=|strict=1)|(?:amd|intel)_iommu=\S*(?:force_isolation|fullflush|strict)"
     r"|mem_encrypt=on"
@@ -58,7 +60,7 @@ def acs(facts: Facts, findings: list[Result]) -> Wanted:
         Change("acs", _device(bridges[str(each.component)]), each.observed[2:], each.expected[2:])
         for each in findings
     ]
-    return Wanted(changes, [NO_GUESTS])
+    return Wanted(changes, [NO_GUESTS], {"unless": _GUEST_DEVICES})
 
 
 def iommu(facts: Facts, findings: list[Result]) -> Wanted:

@@ -101,11 +101,11 @@ def stopped_apply(admin, how, moment):
 
 
 def recovers(admin, how, moments):
-    """How many of the moments came."""
-    admin.plan("host.governor,stack.env", "--only", "governor,transport-settings")
+    """How many of the moments came, for a unit with its link and runtime value, and an edit to a file."""
+    admin.usual_plan("governor,transport-settings")
     # Verified by reading back alone: an audit only reads, and would take most of the time.
     plan = load_plan(admin.plan_file)
-    fixes = tuple(structs.replace(fix, problems=()) for fix in plan.fixes)
+    fixes = tuple(structs.replace(fix, problems=()) for fix in plan.fixes if "UCX" not in fix.name)
     save_plan(structs.replace(plan, fixes=fixes), admin.plan_file)
     original = admin.fleet.state()
     assert admin.harden("apply").status == 0
@@ -125,16 +125,9 @@ def recovers(admin, how, moments):
     return count
 
 
-@pytest.fixture
-def small(admin):
-    """Two fixes: a unit with its folder, link and runtime value, and an edit to someone else's file."""
-    admin.fleet.path("etc/profile.d/ucx.sh").unlink()
-    return admin
-
-
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_controller_that_is_killed_during_a_change(small):
-    assert recovers(small, "kill_controller", ["during a change"]) == 1
+def test_a_controller_that_is_killed_during_a_change(admin):
+    assert recovers(admin, "kill_controller", ["during a change"]) == 1
 
 
 @pytest.mark.full
@@ -142,7 +135,7 @@ def test_a_controller_that_is_killed_during_a_change(small):
 @pytest.mark.parametrize(
     ("how", "least"), [("kill_controller", 16), ("cut_connection", 16), ("lose_node", 4)]
 )
-def test_every_step_in_turn(small, how, least):
-    count = recovers(small, how, itertools.count())
+def test_every_step_in_turn(admin, how, least):
+    count = recovers(admin, how, itertools.count())
     print(f"{how}: {count} moments")
     assert count >= least

@@ -42,6 +42,7 @@ def test_playbooks_name_real_checks_and_planners():
         ("login-memlock", "memlock-login", "memlock unlimited", "* hard memlock unlimited"),
         ("slurmd-memlock", "memlock-daemon:slurmd", "LimitMEMLOCK=infinity", "LimitMEMLOCK=infinity"),
         ("acs-redirect", "acs", "ECAP_ACS+0x6.w=0011", "ECAP_ACS+0x6.w=0011"),
+        ("acs-redirect", "acs", "at every boot", "ConditionPathExistsGlob=!/sys/bus/pci/drivers/*vfio*/*:*"),
         ("iommu-translating", "iommu", "iommu=pt", "$GRUB_CMDLINE_LINUX iommu=pt"),
         ("powersave-governor", "governor", "performance", "echo performance | tee"),
         ("uneven-hugepages", "hugepages:hugepages-2048kB", "at boot", "nr_hugepages - - - - 4701"),

@@ -3,6 +3,8 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from railcheck.inventory.settings.tenants import Tenant
 from railcheck.playbooks.partitions import partitions_conf
 from tests.harden.simulated import broken, plan_of
@@ -15,7 +17,9 @@ def states(slurm):
     return {node: state.rstrip("*") for node, state in slurm.states().items()}
 
 
+@pytest.mark.full
 def test_slurm_holds_a_node_while_it_changes(admin_of, monkeypatch):
+    monkeypatch.setattr("railcheck.audit.workflows.harden_verify.SETTLE_S", 0)
     admin = admin_of(3)
     with lab_slurm(monkeypatch, ["n1", "n2", "n3"]) as slurm:
         admin.plan("host.iommu")
@@ -48,6 +52,11 @@ touch /run/changing; while [ ! -e /run/go ]; do sleep 0.1; done""",
         assert states(slurm)["n2"] == "drained"
         admin.fleet.stand_in("update-grub", "")
         assert (admin.harden("rollback", "-w", "n2").status, states(slurm)["n2"]) == (0, "idle")
+
+        admin.fleet.stand_in("update-grub", "echo '1: DOWN' > /sys/class/infiniband/mlx5_0/ports/1/state")
+        broke = admin.harden("apply", "-w", "n2", "--canary", "0")
+        assert (broke.by_node, states(slurm)["n2"]) == ({"n2": "failed"}, "drained")
+        assert "n2 stays drained" in broke.json["notes"][0]
 
 
 def test_opensm_puts_each_port_in_its_partition(tmp_path):
