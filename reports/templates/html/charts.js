@@ -49,7 +49,7 @@ function showFabric() {
 }
 
 function showMatrices() {
-  for (const { title, unit, names, leftOut, pairs } of data.matrices) {
+  for (const [number, { title, unit, names, leftOut, pairs }] of data.matrices.entries()) {
     const key = (a, b) => JSON.stringify([a, b]);
     const cells = new Map(pairs.map((pair) => [key(pair.a, pair.b), pair]));
     const cell = (a, b) => {
@@ -59,11 +59,10 @@ function showMatrices() {
       return html("td", { class: `cell ${pair.status}`, title: `${a} – ${b}` }, words);
     };
     const rows = names.map((a) => html("tr", {}, html("th", { scope: "row" }, a), names.map((b) => cell(a, b))));
-    reveal(
-      "pairs",
-      html("h3", {}, `${title} (${unit}) `, leftOut > 0 && quiet(`the worst ${names.length} of ${names.length + leftOut}`)),
-      html("div", { class: "scroll" }, table(["", ...names], html("tbody", {}, rows), { class: "matrix" })),
-    );
+    const cut = leftOut > 0 && quiet(`the worst ${names.length} of ${names.length + leftOut} nodes`);
+    const heading = html("summary", {}, html("b", {}, `${title} (${unit}) `), cut);
+    const matrix = html("div", { class: "scroll" }, table(["", ...names], html("tbody", {}, rows), { class: "matrix" }));
+    reveal("pairs", html("details", number ? {} : { open: "" }, heading, matrix));
   }
 }
 

@@ -7,7 +7,7 @@ for (const section of document.querySelectorAll("section:not([hidden])")) {
 // Paper has no clicks, so it gets every fix and its evidence.
 let openedForPrint = [];
 addEventListener("beforeprint", () => {
-  openedForPrint = [...document.querySelectorAll("#actions details:not([open]), #coverage details:not([open])")];
+  openedForPrint = [...document.querySelectorAll(":is(#actions, #pairs, #coverage) details:not([open])")];
   openedForPrint.forEach((each) => (each.open = true));
 });
 addEventListener("afterprint", () => openedForPrint.forEach((each) => (each.open = false)));

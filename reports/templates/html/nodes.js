@@ -23,7 +23,7 @@ function showHeatMap() {
       {},
       html("th", { scope: "row" }, nodeLink(names[0], label), names.length > 1 && quiet(` ${names.length} nodes`)),
       heatCell(status, score, "node"),
-      html("td", {}, quiet(basis ?? "not scored")),
+      html("td", {}, quiet(basis ?? "unscored")),
       rails.map((_, rail) => (cells[rail] ? heatCell(cells[rail][1], cells[rail][2], cells[rail][0]) : html("td", {}))),
     );
   const body = html("tbody", {});
@@ -65,6 +65,7 @@ function showNode(name) {
   const links = linkNumbers.map((number) => data.pool[number]);
   const own = findings.filter((each) => each.node === name);
   const problems = own.filter((each) => !each.cause && !each.waiver);
+  const symptoms = own.filter((each) => each.cause).slice(0, PAGE);
   const tree = ({ address, numa, branch }) =>
     html(
       "div",
@@ -78,7 +79,8 @@ function showNode(name) {
   byId("node-view").replaceChildren();
   fill(byId("node-view"), {}, [
     html("h3", {}, badge(status), ` ${name} `, quiet(hardware.filter(Boolean).join(" · "))),
-    own.slice(0, PAGE).map(findingRow),
+    own.filter((each) => !each.cause).slice(0, PAGE).map(findingRow),
+    symptoms.length > 0 && html("details", {}, html("summary", {}, "What follows from that"), symptoms.map(findingRow)),
     risk && html("p", {}, html("b", {}, "Coupling risk: "), riskWords(risk)),
     risk?.[4].length > 0 && html("ul", {}, risk[4].map((factor) => html("li", {}, factor))),
     html("div", { class: "trees" }, roots.map(tree)),
