@@ -1,12 +1,14 @@
 """Turning a run into a recording that can be shared."""
 
+import base64
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from railcheck.checks.model.snapshot import Capture, Failure, Manifest, Scope, Snapshot
+from railcheck.checks.facts.host.configuration import CONFIGURATION, MARK
+from railcheck.checks.model.snapshot import Capture, Failure, Manifest, Record, Scope, Snapshot
 from railcheck.fakes.aliases import Aliases
 from railcheck.inventory.hosts import expand, fold
 
@@ -36,6 +38,9 @@ _NOT_HOSTS = re.compile(r"port|device|dev|ca|hca|on|for|from|to|core|mlx\d.*|MT\
 _SERIAL = re.compile(
     r"(?i:serial(?:[ _]number)?|vendor[ _]sn|asset[ _]tag|pdi)[ \t]*[:>=][ \t]*((?=[\w.-]*\d)[\w.-]{5,})"
 )
+_MACHINE_ID = re.compile(r"(?<=, machine id )\w+")
+_FILE_TEXT = re.compile(r"^(file:.*) \S*$", re.MULTILINE)
+_REMOVED_TEXT = base64.b64encode(f"# {MARK}. Its text was removed.\n".encode()).decode()
 
 
 def scrub(snapshot: Snapshot) -> tuple[Manifest, Iterator[Capture]]:
@@ -111,11 +116,18 @@ def _renamed(value: Any, aliases: Aliases, key: str = "") -> Any:
     return aliases.text(value) if isinstance(value, str) and key in ("component", "description") else value
 
 
+def _without_encoded(record: Record) -> str:
+    """Aliases cannot see into a hash, or into a file's text in base64."""
+    if record.command != CONFIGURATION.name:
+        return record.stdout
+    return _FILE_TEXT.sub(rf"\1 {_REMOVED_TEXT}", _MACHINE_ID.sub("0" * 12, record.stdout))
+
+
 def _capture(capture: Capture, aliases: Aliases) -> Capture:
     records = [
         msgspec.structs.replace(
             each,
-            stdout=aliases.text(each.stdout),
+            stdout=aliases.text(_without_encoded(each)),
             stderr=aliases.text(each.stderr),
             argument=aliases.text(each.argument),
             origin=aliases.text(each.origin),

@@ -1,3 +1,4 @@
+import base64
 import ipaddress
 
 import msgspec
@@ -6,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from railcheck.checks.engine.judge import Judge
+from railcheck.checks.facts.host.configuration import Configuration
 from railcheck.checks.model.snapshot import MemorySnapshot
 from railcheck.fakes.aliases import Aliases
 from railcheck.fakes.scrub import scrub
 from railcheck.fakes.sim.cluster import Cluster
 from railcheck.fakes.sim.simulator import faults, plant_apart, snapshot_of
+from tests.harden.simulated import broken, edited
 from tests.judging import saved_snapshot
 from tests.lab import corpus
 
@@ -40,6 +43,18 @@ def test_a_recording_judges_alike_and_names_nothing(design):
         secrets = [machine.name, machine.boot_id, *(device.serial for device in machine.gpus + machine.nics)]
         assert not [each for each in secrets if each in text]
         assert not [nic for nic in machine.nics[1:] if machine.index > 9 and f"{nic.guid:016x}" in digits]
+
+
+def test_a_recording_holds_no_machine_id_and_no_text_of_a_file():
+    path, content = (
+        "/etc/tmpfiles.d/railcheck-x.conf",
+        base64.b64encode(b"# on gpu001.example.org\n").decode(),
+    )
+    original = edited(broken(), "configuration", "guests:", f"file:{path} 644 0:0 {content}\nguests:")
+    machine_id = Judge(original).facts_of("gpu001").get(Configuration).identity.split()[-1]
+    recording, text = scrubbed(original)
+    assert (content in text, machine_id in text) == (False, False)
+    assert b"removed" in Judge(recording).facts_of("host001").get(Configuration).files[path].content
 
 
 def test_a_real_fabric_keeps_its_findings_and_loses_its_names():
