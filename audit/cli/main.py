@@ -1,5 +1,6 @@
 """The `railcheck` command: finds the subcommand and turns errors into exit statuses."""
 
+import gc
 import importlib
 import os
 import signal
@@ -112,4 +113,8 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(run())
+    # Imports make many objects and no garbage, and an ending process need not look for any.
+    gc.set_threshold(50_000)
+    status = run()
+    gc.freeze()
+    sys.exit(status)

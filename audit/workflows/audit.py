@@ -15,7 +15,7 @@ from railcheck.audit.store.snapshots import SnapshotFolder
 from railcheck.audit.transport.base import Transport
 from railcheck.audit.transport.choose import open_transport
 from railcheck.audit.transport.overrides import Connection
-from railcheck.audit.workflows.conclude import Run, judge_all, write_run
+from railcheck.audit.workflows.conclude import Run, judge_all, preparing_reports, write_run
 from railcheck.audit.workflows.counters import EarlierCounters, find_previous
 from railcheck.audit.workflows.progress import Progress
 from railcheck.audit.workflows.site import Site
@@ -107,7 +107,7 @@ def start_audit(
 
 
 def audit(request: AuditRequest, progress: Progress) -> Run:
-    with start_audit(request, progress) as running:
+    with start_audit(request, progress) as running, preparing_reports():
         running.read_nodes(request.nodes)
         running.read_subnets()
     return running.conclude()

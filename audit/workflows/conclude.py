@@ -1,6 +1,8 @@
 """The end of every job: judge a snapshot and write its reports."""
 
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +13,9 @@ from railcheck.audit.workflows.progress import Progress, silent
 from railcheck.checks.engine.judge import Judge, NodeOutcome
 from railcheck.checks.model.result import Results
 from railcheck.reports.formats import render
+
+LOGIN_S = 1.0
+"""Until then the interpreter is better spent on connecting."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,25 @@ def judge_all(judge: Judge, progress: Progress = silent) -> Results:
                 yield outcome
 
     return judge.conclude(outcomes())
+
+
+@contextmanager
+def preparing_reports() -> Iterator[None]:
+    """Compile the reports' templates while this block waits for nodes."""
+    timer = threading.Timer(LOGIN_S, _compile_templates)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()  # Judging forks, and must not inherit an import's lock.
+
+
+def _compile_templates() -> None:
+    from railcheck.reports.templating import html_templates, markdown_templates
+
+    markdown_templates().get_template("report.md.j2")
+    html_templates().get_template("html/report.html.j2")
 
 
 @rare_collections()
