@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import paramiko
 from paramiko.buffered_pipe import BufferedPipe
 
 from railcheck.audit.transport.base import OnOutput
@@ -127,7 +126,7 @@ class SshCarrier:
 def _broken_connection_ends_it(client: Client, exchange: Exchange) -> Iterator[None]:
     try:
         yield
-    except (paramiko.SSHException, EOFError, OSError) as error:
+    except routes.BROKEN as error:
         if client.is_active() and not exchange.started:
             raise NotReachedError("shell", f"sshd refused to run a command: {error}") from error
     if not client.is_active() and not exchange.started and not exchange.noise.strip():

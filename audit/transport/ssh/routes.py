@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import paramiko
+from cryptography.exceptions import InvalidTag
 from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_FAILURE, MSG_CHANNEL_WINDOW_ADJUST
 from paramiko.packet import Packetizer
 
@@ -19,6 +20,9 @@ from railcheck.audit.transport.diagnose import diagnose, diagnose_through_proxy,
 from railcheck.audit.transport.exchange import NotReachedError, Stoppable
 from railcheck.audit.transport.ssh.target import Target
 from railcheck.checks.model.snapshot import FailureKind
+
+BROKEN = (paramiko.SSHException, EOFError, OSError, InvalidTag)
+"""What a broken connection raises. Paramiko passes on the cipher's own error for a garbled packet."""
 
 _KIND_OF_ERRNO: dict[int | None, FailureKind] = {
     errno.ECONNREFUSED: "refused",
@@ -179,7 +183,7 @@ def through_jump(jump: Client, target: Target, timeout_s: float) -> Route:
         channel = jump.open_channel(
             "direct-tcpip", (target.hostname, target.port), ("127.0.0.1", 0), timeout=timeout_s
         )
-    except (paramiko.SSHException, EOFError, OSError) as error:
+    except BROKEN as error:
         reason = jump.last_refusal()
         failure = diagnose(reason)
         detail = f"{target.jump} could not connect to {target}: {reason or error}"
@@ -190,7 +194,7 @@ def through_jump(jump: Client, target: Target, timeout_s: float) -> Route:
         threading.Thread(target=close, daemon=True).start()
 
     def close() -> None:
-        with contextlib.suppress(paramiko.SSHException, EOFError, OSError):
+        with contextlib.suppress(*BROKEN):
             channel.close()
 
     return Route(channel, cut, close, lambda: _shed(target))
