@@ -20,7 +20,7 @@ class Branch(Struct, omit_defaults=True):
     link: str
     names: list[str]
     """All that a finding may call it or the port above it. The first is its address."""
-    children: list["Branch"] = []
+    children: "list[Branch]" = []  # Python 3.10 resolves no name that is quoted inside `list[...]`.
 
     def walk(self) -> Iterator["Branch"]:
         yield self
