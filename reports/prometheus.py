@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from railcheck.checks.changes.change import Comparison
-from railcheck.checks.model.result import Results, Status, Verdict
+from railcheck.checks.model.result import UNSETTLED, Results, Status, Verdict
 from railcheck.reports.text import printable
-
-UNSETTLED = (Status.FAIL, Status.WARN, Status.UNKNOWN)
 
 Sample = tuple[dict[str, str], float]
 

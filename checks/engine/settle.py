@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 
 from railcheck.checks.model.check import Check
-from railcheck.checks.model.result import GRAVITY, PROBLEMS, Result, Status, Verdict
+from railcheck.checks.model.result import GRAVITY, PROBLEMS, UNSETTLED, Result, Status, Verdict
 from railcheck.inventory.waivers import Waiver
 
-UNSETTLED = (*PROBLEMS, Status.UNKNOWN)
 REACHABLE = "host.reachable"
 
 

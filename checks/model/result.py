@@ -27,6 +27,7 @@ class Status(str, Enum):
 
 GRAVITY = {Status.SKIP: 0, Status.PASS: 1, Status.UNKNOWN: 2, Status.WARN: 3, Status.FAIL: 4}
 PROBLEMS = (Status.FAIL, Status.WARN)
+UNSETTLED = (*PROBLEMS, Status.UNKNOWN)
 
 
 class Verdict(str, Enum):

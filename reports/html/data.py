@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from railcheck.checks.model.charts import PairMatrix, ProbeCharts
-from railcheck.checks.model.result import GRAVITY, PROBLEMS, Result, Results, Status
+from railcheck.checks.model.result import GRAVITY, PROBLEMS, UNSETTLED, Result, Results, Status
 from railcheck.checks.model.risk import LinkRisk, NodeRisk
 from railcheck.checks.topology.outline import Outlines
 from railcheck.checks.topology.rail_names import RailNames
@@ -20,8 +20,6 @@ MAX_NODES_WITH_FACTORS = 600
 MAX_MATRIX_NODES = 40
 MAX_CURVES = 24
 MAX_CABLES = 50
-
-UNSETTLED = (*PROBLEMS, Status.UNKNOWN)
 
 
 class Pool:

@@ -15,6 +15,7 @@ INFINIBAND, ETHERNET = "infiniband", "ethernet"
 ACTIVE, INITIALIZING, ARMED, DOWN = "Active", "Initializing", "Armed", "Down"
 RDMA_MTUS = (4096, 2048, 1024, 512, 256)
 ROCE_HEADER_BYTES = 96
+SOFTWARE_PREFIXES = ("rxe", "siw")
 VIRTUAL_CHIPS = ("MT4100", "MT4114", "MT4116", "MT4118", "MT4120", "MT4122", "MT4124", "MT4126")
 
 # An empty GID entry has no type to read, so one grep finds the few that are in use.
@@ -250,7 +251,7 @@ def _adapter(name: str, files: dict[str, str], gaps: list[str]) -> Adapter:
         system_guid=number_in(files.get("sys_image_guid"), 16),
         description=files.get("node_desc", "").strip(),
         virtual_function="virtual" in files,
-        software="parent" in files or name.startswith(("rxe", "siw")),
+        software="parent" in files or name.startswith(SOFTWARE_PREFIXES),
         iwarp=files.get("node_type", "").endswith("RNIC"),
         ports=tuple(ports),
         lines=tuple(f"{name}/{each}:{files[each]}" for each in ("board_id", "fw_ver") if each in files),

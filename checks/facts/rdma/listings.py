@@ -12,6 +12,7 @@ from railcheck.checks.facts.rdma.adapters import (
     ADAPTERS,
     INFINIBAND,
     RDMA_MTUS,
+    SOFTWARE_PREFIXES,
     Adapter,
     Adapters,
     Port,
@@ -145,7 +146,7 @@ def ibstat(text: str) -> Adapters:
             firmware=device["Firmware version"] if ports else "",
             node_guid=number_in(device["Node GUID"], 16),
             system_guid=number_in(device["System image GUID"], 16),
-            software=device.name.startswith(("rxe", "siw")),
+            software=device.name.startswith(SOFTWARE_PREFIXES),
             ports=ports,
             lines=(device.head, *device.shown("CA type", "Firmware version")),
         )
@@ -197,7 +198,7 @@ def ibv_devinfo(text: str) -> Adapters:
             firmware=device["fw_ver"] if ports else "",
             node_guid=number_in(device["node_guid"], 16),
             system_guid=number_in(device["sys_image_guid"], 16),
-            software=device.name.startswith(("rxe", "siw")),
+            software=device.name.startswith(SOFTWARE_PREFIXES),
             ports=ports,
             lines=(device.head, *device.shown("fw_ver", "board_id")),
         )
