@@ -23,6 +23,8 @@ MANAGER, STANDBY = "sm1 mlx5_0", "sm2 mlx5_0"
 TOOLS = ("ibnetdiscover", "iblinkinfo", "ibqueryerrors", "sminfo", "saquery", "smpquery", "perfquery")
 SWITCH_PORTS, FIRST_UPLINK = 36, 19
 PATIENCE_S = 60
+NEEDED_OPTIONS = {"ibqueryerrors": ["--skip-sl"]}
+"""ibsim cuts an answer to one packet. ibqueryerrors reads path records past its end, and may crash."""
 
 
 @dataclass
@@ -94,8 +96,9 @@ class IbSim:
 
     def run(self, adapter, tool, *arguments):
         """A real tool's run on an adapter."""
+        program = self._tools.get(tool) or require_tool(tool)
         return subprocess.run(
-            [self._preload, self._tools.get(tool) or require_tool(tool), *arguments],
+            [self._preload, program, *NEEDED_OPTIONS.get(tool, ()), *arguments],
             cwd=self.folder,
             env=self._environment | {"SIM_HOST": adapter},
             capture_output=True,
