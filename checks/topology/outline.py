@@ -10,6 +10,7 @@ from railcheck.checks.facts.gpu.smi import Gpus
 from railcheck.checks.facts.rdma.adapters import Adapters
 from railcheck.checks.model.fact import Fleet, derives, publishes
 from railcheck.checks.topology.pci import Hop, PciTree, one_per_card
+from railcheck.checks.topology.shapes import Shapes, distinct
 
 
 class Branch(Struct, omit_defaults=True):
@@ -34,14 +35,8 @@ class RootPort(Struct):
     branch: Branch
 
 
-class Outlines(Struct):
-    """Identical nodes share a shape."""
-
-    shapes: list[list[RootPort]]
-    nodes: dict[str, int]
-
-    def of(self, node: str) -> list[RootPort]:
-        return self.shapes[self.nodes[node]] if node in self.nodes else []
+class Outlines(Shapes[RootPort]):
+    """The root ports of each node."""
 
 
 EncodedOutline = NewType("EncodedOutline", bytes)
@@ -87,6 +82,4 @@ def _branch(hop: Hop, names: list[str]) -> Branch:
 
 @publishes("topology")
 def outlines(fleet: Fleet[EncodedOutline]) -> Outlines:
-    numbers: dict[bytes, int] = {}
-    nodes = {name: numbers.setdefault(shape, len(numbers)) for name, shape in fleet.seen.items()}
-    return Outlines([msgspec.json.decode(shape, type=list[RootPort]) for shape in numbers], nodes)
+    return Outlines(*distinct(fleet.seen, RootPort))

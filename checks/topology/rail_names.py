@@ -3,23 +3,18 @@
 from typing import NewType
 
 import msgspec
-from msgspec import Struct
 
 from railcheck.checks.facts.gpu.smi import Gpus
 from railcheck.checks.facts.rdma.rails import Rails
 from railcheck.checks.model.fact import Fleet, derives, publishes
 from railcheck.checks.topology.pci import PciTree
+from railcheck.checks.topology.shapes import Shapes, distinct
 
 EncodedRails = NewType("EncodedRails", bytes)
 
 
-class RailNames(Struct):
-    shapes: list[list[list[str]]]
+class RailNames(Shapes[list[str]]):
     """For each rail its port, then its adapter, the bridges above it and the GPUs under the same switch."""
-    nodes: dict[str, int]
-
-    def of(self, node: str) -> list[list[str]]:
-        return self.shapes[self.nodes[node]] if node in self.nodes else []
 
 
 @derives
@@ -45,6 +40,4 @@ def rail_names(rails: Rails, tree: PciTree | None, gpus: Gpus | None) -> Encoded
 
 @publishes("rails")
 def fleet_rails(fleet: Fleet[EncodedRails]) -> RailNames:
-    numbers: dict[bytes, int] = {}
-    nodes = {name: numbers.setdefault(shape, len(numbers)) for name, shape in fleet.seen.items()}
-    return RailNames([msgspec.json.decode(shape, type=list[list[str]]) for shape in numbers], nodes)
+    return RailNames(*distinct(fleet.seen, list[str]))
