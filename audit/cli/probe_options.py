@@ -77,7 +77,7 @@ def run_probing(request: "AuditRequest", probes: "ProbeRequest") -> "Run":
 def show_dry_run(request: "AuditRequest", probes: "ProbeRequest", as_json: bool) -> int:
     """Exits as incomplete if a node could not be planned for."""
     from railcheck.audit.workflows.probing_runs import dry_run
-    from railcheck.checks.rules.rates import duration
+    from railcheck.checks.facts.rates import duration
     from railcheck.reports.text import printable
 
     plan = dry_run(request, probes, running.progress_bar)

@@ -15,8 +15,8 @@ from railcheck.audit.workflows.probing_runs import ProbeRequest, live_session
 from railcheck.checks.facts.acceptance import contract, journal_capture
 from railcheck.checks.facts.probes.plan import Plan, Stage, Trial, as_capture
 from railcheck.checks.facts.probes.reading import Reading
+from railcheck.checks.facts.rates import duration
 from railcheck.checks.model.acceptance import Journal
-from railcheck.checks.rules.rates import duration
 from railcheck.inventory.hosts import fold
 from railcheck.reports.text import counted
 

@@ -3,11 +3,10 @@
 from railcheck.checks.facts.host.edac import Edac
 from railcheck.checks.facts.pcie.aer import Aer
 from railcheck.checks.facts.platform import Platform
-from railcheck.checks.facts.rdma.counters import PortCounters
+from railcheck.checks.facts.rates import window_s
+from railcheck.checks.facts.rdma.counters import OWN_CABLE, PortCounters
 from railcheck.checks.model.fact import Fleet, Samples, derives, publishes
 from railcheck.checks.model.vitals import Vitals
-from railcheck.checks.rules.rates import window_s
-from railcheck.checks.rules.rdma.counters import OWN_CABLE
 
 
 @derives

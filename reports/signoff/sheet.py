@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from railcheck.checks.facts.rates import duration
 from railcheck.checks.model.acceptance import Attempt, Contract
 from railcheck.checks.model.result import Results, Status
-from railcheck.checks.rules.rates import duration
 from railcheck.inventory.hosts import fold
 from railcheck.reports.digest import Digest, digest
 from railcheck.reports.signoff.criteria import Row, check_rows, measured_rows

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from railcheck.checks.facts.rates import Window, growths
 from railcheck.checks.model.fact import Sample, Samples
-from railcheck.checks.rules.rates import Window, growths
 
 NOW, DAY = 1_000_000, 86400
 

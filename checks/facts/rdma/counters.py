@@ -24,6 +24,10 @@ LINK_COUNTERS = {
 }
 """Each counter's name in sysfs, with its name in perfquery and its width in bits."""
 CEILINGS = {name: 2**bits - 1 for name, (_, bits) in LINK_COUNTERS.items()}
+LINK_EVENTS = ("link_downed", "link_error_recovery")
+DAMAGE = ("port_rcv_errors", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
+OWN_CABLE = ("symbol_error", *LINK_EVENTS, *DAMAGE)
+"""The counters that blame the port's own cable, and nothing beyond it."""
 TRANSPORT_COUNTERS = (
     "rx_icrc_encapsulated",
     "local_ack_timeout_err",

@@ -3,11 +3,11 @@ from typing import NamedTuple
 
 from railcheck.checks.facts.fabric.cabling import End
 from railcheck.checks.facts.fabric.counters import SENT_WORDS, WAIT, FabricCounters
+from railcheck.checks.facts.rates import duration
 from railcheck.checks.model.check import WARN, Finding, check, passed, skipped, unknown
 from railcheck.checks.model.fact import Samples
 from railcheck.checks.rules.fabric.errors import place_of_port
 from railcheck.checks.rules.fabric.places import Places
-from railcheck.checks.rules.rates import duration
 
 WORST_SHOWN = 10
 

@@ -4,11 +4,11 @@ from msgspec import Struct
 
 from railcheck.checks.facts.fabric.cabling import End
 from railcheck.checks.facts.fabric.counters import FabricCounters
+from railcheck.checks.facts.rates import CONVINCING_EVENTS, Growth, duration, growths, window_s
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, unknown
 from railcheck.checks.model.fact import Samples
 from railcheck.checks.model.result import Evidence
 from railcheck.checks.rules.fabric.places import Place, Places, Side
-from railcheck.checks.rules.rates import CONVINCING_EVENTS, Growth, duration, growths, window_s
 from railcheck.checks.topology.fabric_names import is_aggregation_node
 
 LINK_DOWNS, DISCARDS, RELAYED = "LinkDownedCounter", "PortXmitDiscards", "PortRcvRemotePhysicalErrors"

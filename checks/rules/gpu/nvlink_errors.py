@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from railcheck.checks.facts.gpu.nvlink import RETRAININGS, Counter, NvLinkErrors, NvLinks
 from railcheck.checks.facts.gpu.smi import Complaints, Gpus
 from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.rates import HOUR_S, Growth, growths
 from railcheck.checks.model.check import FAIL, WARN, Finding, passed, unknown
 from railcheck.checks.model.fact import Samples, Unseen
 from railcheck.checks.model.result import Status
 from railcheck.checks.rules.gpu.common import lost_names, names_of
 from railcheck.checks.rules.gpu.nvlink import nvlink
-from railcheck.checks.rules.rates import HOUR_S, Growth, growths
 
 
 @nvlink.also

@@ -9,7 +9,6 @@ from railcheck.checks.facts.host.memory import Dimms, MemTotal, Numa, NumaNode
 from railcheck.checks.facts.platform import Platform
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
 from railcheck.checks.model.fact import Peers, Samples, Unseen, derives
-from railcheck.checks.model.part import Part
 from railcheck.checks.rules.peers import Consensus, consensus
 from railcheck.inventory.hosts import fold
 from railcheck.inventory.profile import Profile
@@ -27,10 +26,6 @@ class Installed(Struct, frozen=True):
     lines: tuple[str, ...]
     no_dimms: Unseen | None
     """Why there should be a DIMM table and is none."""
-
-
-class HostParts(Struct, frozen=True):
-    parts: tuple[Part, ...]
 
 
 @lru_cache(maxsize=64)
@@ -57,18 +52,6 @@ def installed(
         lines=tuple(each.line for each in sizes) or tuple(f"Locator: {dimm.locator}" for dimm in dimms[:4]),
         no_dimms=table if isinstance(table, Unseen) and not table.not_asked and not virtual else None,
     )
-
-
-@derives
-def host_parts(table: Dimms, node: Platform | None) -> HostParts:
-    system = Part(
-        "system", "system", table.system_model, table.system_serial, firmware=node.bios if node else ""
-    )
-    dimms = (
-        Part("dimm", x.locator, f"{x.manufacturer} {x.part_number}".strip(), x.serial, x.locator)
-        for x in table.modules
-    )
-    return HostParts((system, *dimms))
 
 
 @check(

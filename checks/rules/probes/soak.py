@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from railcheck.checks.facts.probes.readings import Readings
+from railcheck.checks.facts.rates import duration
 from railcheck.checks.model.acceptance import Attempt, Journal, Sighting
 from railcheck.checks.model.check import FAIL, Finding, check, passed, unknown
 from railcheck.checks.model.snapshot import Manifest
-from railcheck.checks.rules.rates import duration
 
 Measured = dict[tuple[str, int], set[tuple[str, bool]]]
 """By node and cycle: each probe that gave a result, and whether with partners."""

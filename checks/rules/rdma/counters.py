@@ -1,12 +1,21 @@
 from collections.abc import Iterator
 
 from railcheck.checks.facts.platform import Platform
-from railcheck.checks.facts.rdma.counters import CEILINGS, LINK_COUNTERS, ExtendedCounters, Key, PortCounters
+from railcheck.checks.facts.rates import Growth, Window, duration, growths, window_s
+from railcheck.checks.facts.rdma.counters import (
+    CEILINGS,
+    DAMAGE,
+    LINK_COUNTERS,
+    LINK_EVENTS,
+    OWN_CABLE,
+    ExtendedCounters,
+    Key,
+    PortCounters,
+)
 from railcheck.checks.facts.rdma.rails import Rails, without_rdma
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
 from railcheck.checks.model.fact import Samples
 from railcheck.checks.model.result import Status
-from railcheck.checks.rules.rates import Growth, Window, duration, growths, window_s
 
 FIX = (
     "Clean and reseat the cable at both ends. If the errors go on, replace it, then try another switch port."
@@ -16,9 +25,6 @@ SATURATED_FIX = (
     "Record the port's counters, clear them with `perfquery -R -C ADAPTER -P PORT`, and audit again. "
     "Other monitors that read them will see the reset."
 )
-LINK_EVENTS = ("link_downed", "link_error_recovery")
-DAMAGE = ("port_rcv_errors", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
-OWN_CABLE = ("symbol_error", *LINK_EVENTS, *DAMAGE)
 MIN_EVENTS_TO_WARN, MIN_EVENTS_TO_FAIL = 2, 3
 
 
