@@ -115,17 +115,6 @@ def resume(nodes: Iterable[str], why: str) -> list[str]:
     return ours
 
 
-@contextlib.contextmanager
-def drained(nodes: Iterable[str], why: str) -> Iterator[list[str]]:
-    """Keep new jobs off these nodes for a while. One that was out of service stays as it was."""
-    known = states()
-    taken = drain([name for name in nodes if name in known and not known[name].out_of_service], why)
-    try:
-        yield taken
-    finally:
-        resume(taken, why)
-
-
 def _reason(why: str) -> str:
     words = "".join(each if each.isprintable() and each not in "\"'" else " " for each in why).split()
     return " ".join([MARKER, *words])[:MAX_REASON_CHARS].rstrip()

@@ -1,9 +1,8 @@
-"""railcheck's own inventory format: reading it into a self-contained `Inventory`, and writing it."""
+"""railcheck's own inventory format, read into a self-contained `Inventory`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import yaml
 from pydantic import Field, ValidationError, model_validator
 
 from railcheck.inventory.errors import InputError
@@ -11,7 +10,6 @@ from railcheck.inventory.extends import SiteProfile, extends_problems, resolve_p
 from railcheck.inventory.hosts import MAX_MENTIONS, count, expand, fold
 from railcheck.inventory.model import Inventory
 from railcheck.inventory.nearest import quoted, suggestion
-from railcheck.inventory.settings.probes import WITH_SECRETS
 from railcheck.inventory.waivers import names_check
 from railcheck.inventory.yamlfile import Problem, refuse, validate
 from railcheck.inventory.yamltree import Document, Place
@@ -131,17 +129,3 @@ def unknown_checks(inventory: Inventory, catalogue: CheckThresholds) -> Iterator
             for name in (each for each in values if each not in catalogue[check]):
                 hint = suggestion(name, catalogue[check]) if catalogue[check] else f"; {check} has none"
                 yield (*place, name), f"unknown threshold{hint}"
-
-
-def dump_inventory(inventory: Inventory) -> str:
-    """YAML that loads as this inventory. Defaults and unchanged shipped profiles are left out."""
-    stated = inventory.model_dump(mode="json", exclude_defaults=True, context=WITH_SECRETS)
-    document = {"version": inventory.version, **stated}
-    for name, profile in inventory.profiles.items():
-        if name in shipped_profiles() and profile.model_dump() == shipped_profiles()[name].model_dump():
-            del document["profiles"][name]
-    if not document.get("profiles"):
-        document.pop("profiles", None)
-    for name, group in document.get("groups", {}).items():
-        document["groups"][name] = {"hosts": group["hosts"], **group}
-    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=110)

@@ -122,10 +122,6 @@ class Fabric:
     def adapter(self, host: str, device: str, port: int = 1) -> Adapter | None:
         return self.hosts.get(host, {}).get(f"{device}/{port}")
 
-    def rail_of(self, adapter: Adapter) -> int | None:
-        """The rail that it is cabled to; None if the fabric is not rail-optimised."""
-        return self.rails.of_leaf.get(adapter.leaf.guid) if adapter.leaf else None
-
     def hops(self, one: Adapter, two: Adapter) -> int | None:
         """Switches on a shortest path: 1 within a leaf, 3 through a spine. None if there is no path."""
         if one.leaf is None or two.leaf is None:

@@ -128,15 +128,9 @@ class PciTree:
     def redirecting(self, a: str, b: str) -> list[Function]:
         """The bridges whose ACS sends traffic between a and b the long way, through the root complex.
 
-        Empty where it goes that way in any case, and where ACS was not visible: see `acs_visible`.
+        Empty where it goes that way in any case, and where ACS was not visible.
         """
         return [each for each in self.peer_path(a, b) if each.redirects] if self.meeting_point(a, b) else []
-
-    def acs_visible(self, a: str, b: str) -> bool:
-        """Whether an empty answer from `redirecting` can be believed."""
-        if not self.meeting_point(a, b):
-            return self.is_placed(a) and self.is_placed(b)
-        return all(each.capabilities_visible for each in self.peer_path(a, b))
 
     def distance(self, a: str, b: str) -> Distance | None:
         """As `nvidia-smi topo -m` names it. None if saved output does not show enough."""

@@ -12,7 +12,6 @@ from railcheck.playbooks.tuning.quadtree import cost_of
 from railcheck.playbooks.tuning.space import Cell, Setting
 from railcheck.playbooks.tuning.table import Costs
 
-LEARNED = ("linear", "decision_tree", "svm", "network", "ensemble")
 INSTALL_HINT = "the learned predictors need scikit-learn: pip install 'railcheck[learn]'"
 HIDDEN_NEURONS = 10
 # How badly a loser loses does not matter, and fitting that would cost accuracy among the winners.

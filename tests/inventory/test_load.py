@@ -7,7 +7,6 @@ from railcheck.inventory.errors import InputError
 from railcheck.inventory.extends import shipped_profiles
 from railcheck.inventory.load import load_inventory, load_settings
 from railcheck.inventory.model import Inventory
-from railcheck.inventory.native import dump_inventory
 from railcheck.inventory.waivers import Waiver
 
 SITE = """
@@ -57,12 +56,11 @@ def test_shipped_profiles_promise_nothing_about_the_network():
     assert not any(each.rdma.model_fields_set or each.floors.rdma_gbps for each in profiles.values())
 
 
-def test_it_survives_a_snapshot_and_a_file(load):
+def test_it_survives_a_snapshot(load):
     inventory = load(SITE)
     stored = Inventory.model_validate(inventory.model_dump(mode="json", exclude_defaults=True))
-    for again in (stored, load(dump_inventory(inventory))):
-        assert again.model_dump() == inventory.model_dump()
-        assert again.node("gpu01").ssh.sudo == "auto"
+    assert stored.model_dump() == inventory.model_dump()
+    assert stored.node("gpu01").ssh.sudo == "auto"
 
 
 @pytest.mark.parametrize("group", [{"hosts": "a", "hardware": "x"}, {"hosts": "-a"}, {"hosts": "@a"}])

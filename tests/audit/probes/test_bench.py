@@ -153,8 +153,9 @@ def test_slurm_holds_nodes_for_srun_and_no_other_reason_is_touched(inventory, to
             )
         assert slurm.partition_hosts("first") == ["n1"]
         lab.command("scontrol", "update", "nodename=n2", "state=drain", "reason=bad fan")
-        with slurm.drained(["n1", "n2", "n3"], "fixing") as taken:
-            assert (taken, slurm.states()["n1"].reason) == (["n1"], "railcheck: fixing")
+        taken = slurm.drain(["n1", "n2", "n3"], "fixing")
+        assert (taken, slurm.states()["n1"].reason) == (["n1"], "railcheck: fixing")
+        assert slurm.resume(["n1", "n2", "n3"], "fixing") == ["n1"]
         assert [(x.out_of_service, x.reason) for x in slurm.states().values()] == [
             (False, ""),
             (True, "bad fan"),

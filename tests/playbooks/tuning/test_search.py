@@ -109,7 +109,7 @@ def test_the_quad_tree_obeys_its_limits():
 def test_the_simplest_map_that_will_do_is_taken():
     require_module("sklearn")
     found = maps.validate(regions(), maps.Limits(0, 70, 2))
-    assert list(found.held_out) == ["quad_tree", *predictors.LEARNED]
+    assert list(found.held_out) == ["quad_tree", "linear", "decision_tree", "svm", "network", "ensemble"]
     assert found.chosen == "linear" and found.held_out["quad_tree"].penalty_pct > 2
     assert found.held_out["ensemble"].gain_share_pct > 95
 

@@ -49,10 +49,6 @@ class Pcie:
         """Whether ACS sends its peer traffic through the root complex."""
         return bool(self.acs_control.get(port_above(device), 0) & ACS_REDIRECT)
 
-    @property
-    def iommu_translating(self) -> bool:
-        return self.iommu_domain.startswith("DMA")
-
     def bar1_mib(self, gpu: Gpu) -> int:
         small = gpu.address in self.small_bars or gpu.address in self.bars_below_4g
         return SMALL_BAR_MIB if small else full_bar1_mib(gpu)
