@@ -147,16 +147,25 @@ class LiveBench:
             return
         jobs = (self.jobs(trial, [targets[name] for name in trial.nodes]) for trial in trials)
         longest_s = max(Script(self._settings, job.steps).timeout_s for each in jobs for job in each)
+        self.extend(longest_s * -(-len(trials) // self.at_once))
+
+    def extend(self, seconds: float) -> None:
+        """Keep Slurm's reservations for this long from now, and some more."""
         for reservation in self._reservations:
-            reservation.extend(longest_s * -(-len(trials) // self.at_once) + 3 * SPARE_S)
+            reservation.extend(seconds + 3 * SPARE_S)
+
+    def launcher(self, first: str) -> Launcher:
+        """For a run that starts on this node, inside the reservation or allocation that holds it."""
+        if reservation := self._reserved.get(first):
+            return Launcher(self._settings, (f"--reservation={reservation}", "--exclusive"))
+        if self._allocation and first in self._allocation.nodes:
+            options = (f"--jobid={self._allocation.job}", "--overlap")
+            return Launcher(self._settings, options, prefers_srun=True)
+        return Launcher(self._settings)
 
     def jobs(self, trial: Trial, targets: Sequence[Target]) -> list[Job]:
-        inside = self._allocation if self._allocation and trial.nodes[0] in self._allocation.nodes else None
-        options: tuple[str, ...] = (f"--jobid={inside.job}", "--overlap") if inside else ()
-        if reservation := self._reserved.get(trial.nodes[0]):
-            options = (f"--reservation={reservation}", "--exclusive")
         nodes = [self._inventory.node(name) for name in trial.nodes]
-        return Jobs(Launcher(self._settings, options, bool(inside)), nodes, targets).of(trial)
+        return Jobs(self.launcher(trial.nodes[0]), nodes, targets).of(trial)
 
     def run(self, trial: Trial, targets: Sequence[Target]) -> list[Record]:
         for job in self.jobs(trial, targets):

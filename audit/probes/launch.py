@@ -70,12 +70,15 @@ class Launcher:
         rank = benchmark(self.settings, words, timeout_s, {**DEBUG, **collective.env})
         if alone:
             return rank
-        launcher = self.settings.launcher
-        if launcher == "srun" or (launcher == "auto" and self.prefers_srun):
-            return [*self._srun(nodes, ranks, timeout_s), *rank]
-        return [*self._mpirun(nodes, ranks), *rank]
+        if self.uses_srun:
+            return [*self.srun(nodes, ranks, timeout_s), *rank]
+        return [*self.mpirun(nodes, ranks), *rank]
 
-    def _mpirun(self, nodes: Sequence[Node], ranks: int) -> list[str]:
+    @property
+    def uses_srun(self) -> bool:
+        return self.settings.launcher == "srun" or (self.settings.launcher == "auto" and self.prefers_srun)
+
+    def mpirun(self, nodes: Sequence[Node], ranks: int) -> list[str]:
         hosts = ",".join(f"{self.address(node)}:{ranks}" for node in nodes)
         return [
             *tool(self.settings, "mpirun"),
@@ -83,7 +86,7 @@ class Launcher:
             *("--bind-to", "none", "-x", "PATH"),
         ]
 
-    def _srun(self, nodes: Sequence[Node], ranks: int, timeout_s: float) -> list[str]:
+    def srun(self, nodes: Sequence[Node], ranks: int, timeout_s: float) -> list[str]:
         return [
             *tool(self.settings, "srun"),
             *(f"--nodelist={fold(node.name for node in nodes)}", f"--nodes={len(nodes)}"),

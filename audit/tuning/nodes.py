@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from railcheck.audit.probes.bench import IDLE_TRUSTED_S, SPARE_S, LiveBench
+from railcheck.audit.probes.bench import IDLE_TRUSTED_S, LiveBench
 from railcheck.audit.probes.launch import Launcher
 from railcheck.audit.probes.safety import ANSWER_S
 from railcheck.audit.probes.threads import in_threads
@@ -39,23 +39,21 @@ class Hardware:
     """The least on any node, as are the cores."""
 
 
-class Hold(LiveBench):
-    _extended_at = -1e9
+class Hold:
+    def __init__(self, bench: LiveBench) -> None:
+        self._bench = bench
+        self._extended_at = -1e9
 
     def for_launch(self, nodes: Sequence[Node], seconds: float) -> Launcher:
         names = [node.name for node in nodes]
-        if refused := self.admit(names):
+        if refused := self._bench.admit(names):
             why = next(iter(refused.values()))
             raise Unseen(f"{fold(name for name in refused if refused[name] == why)} cannot be loaded: {why}")
+        launcher = self._bench.launcher(names[0])
         if time.monotonic() - self._extended_at > IDLE_TRUSTED_S:
             self._extended_at = time.monotonic()
-            for reservation in self._reservations:
-                reservation.extend(seconds * self._settings.timeout_scale + 3 * SPARE_S)
-        if reserved_as := self._reserved.get(names[0]):
-            return Launcher(self._settings, (f"--reservation={reserved_as}", "--exclusive"))
-        if self._allocation and names[0] in self._allocation.nodes:
-            return Launcher(self._settings, (f"--jobid={self._allocation.job}", "--overlap"), True)
-        return Launcher(self._settings)
+            self._bench.extend(seconds * launcher.settings.timeout_scale)
+        return launcher
 
 
 @contextmanager
@@ -63,7 +61,7 @@ def held(inventory: Inventory, connection: Connection, force: bool) -> Iterator[
     with ExitStack() as stack:
         transport = stack.enter_context(open_transport(inventory, connection))
         try:
-            yield transport, Hold(transport, inventory, connection, stack, lambda _: None, force)
+            yield transport, Hold(LiveBench(transport, inventory, connection, stack, lambda _: None, force))
         except SlurmError as error:
             raise Unseen(f"the nodes can no longer be held: {error}") from error
         finally:

@@ -51,9 +51,9 @@ class _ProgramLauncher(Launcher):
         text = resources.files("railcheck.audit.tuning.programs").joinpath("collectives.py").read_text()
         words = [*tool(self.settings, "python"), "-S", "-c", text, *collective.options]
         rank = benchmark(self.settings, words, timeout_s, collective.env)
-        if self.settings.launcher == "srun" or (self.settings.launcher == "auto" and self.prefers_srun):
-            return [*self._srun(nodes, each, timeout_s), *rank]
-        return ["sh", "-c", _IN_OWN_FOLDER, "sh", *self._mpirun(nodes, each), *rank]
+        if self.uses_srun:
+            return [*self.srun(nodes, each, timeout_s), *rank]
+        return ["sh", "-c", _IN_OWN_FOLDER, "sh", *self.mpirun(nodes, each), *rank]
 
 
 @dataclass
