@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 MAX_DOCUMENT_BYTES = 2**30
 HEAD_BYTES, BLOCK_BYTES = 2**12, 2**20
+_DAMAGE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 
 
 def load_versioned(path: Path, model: type[T], field: str, newest: int) -> T:
@@ -32,7 +33,7 @@ def load_versioned(path: Path, model: type[T], field: str, newest: int) -> T:
         document = msgspec.json.decode(data, type=model)
     except OSError as error:
         raise InputError(f"cannot read: {error.strerror}", path) from error
-    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+    except _DAMAGE as error:
         raise InputError(f"damaged: {error}", path) from error
     created = getattr(document, "created", None)
     if isinstance(created, datetime) and created.tzinfo is None:
@@ -56,6 +57,6 @@ def reading_sections(run: Path) -> Iterator[None]:
     """The sections of stored results are decoded only when used, so their damage shows late."""
     try:
         yield
-    except msgspec.DecodeError as error:
+    except _DAMAGE as error:
         cause = f"a section of its results is damaged: {error}; `railcheck analyze` judges the run again"
         raise InputError(cause, run) from error

@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
-import msgspec
-
 from railcheck.audit.store.history import FleetHistory, History, open_history
 from railcheck.audit.store.runs import HISTORY_LABEL, RESULTS_FILE, load_results
 from railcheck.audit.store.snapshots import SnapshotFolder
+from railcheck.audit.store.versioned import reading_sections
 from railcheck.audit.workflows.shards import SHARD_LABEL
 from railcheck.checks.changes.change import Comparison, RunLabel
 from railcheck.checks.changes.ledger import Ledger
@@ -69,10 +68,8 @@ def read_run(path: Path) -> tuple[Observation, str]:
         selection = selection_of(manifest.labels, manifest.only, results.profile)
         settings = manifest.inventory.get("nightly")
         name = manifest.labels.get(HISTORY_LABEL) or (isinstance(settings, dict) and settings.get("name"))
-    try:
+    with reading_sections(path):
         observation = observe(results, "saved output" if results.saved else selection)
-    except msgspec.DecodeError as error:
-        raise InputError(f"damaged: {error}", path) from error
     return observation, str(name or fold(observation.nodes))
 
 

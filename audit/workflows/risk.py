@@ -4,9 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from railcheck.audit.store.runs import RESULTS_FILE, load_results
+from railcheck.audit.store.versioned import reading_sections
 from railcheck.checks.model.result import Results
 from railcheck.checks.risk.expected import expectations
 from railcheck.checks.risk.fleet import SECTION, RunModel
@@ -59,10 +58,8 @@ def open_scored(path: Path) -> ScoredRun:
     results = load_results(path) if stored else None
     if results is None or SECTION not in results.details:
         results = _judged(path)
-    try:
+    with reading_sections(path):
         model = results.section(SECTION, RunModel)
-    except msgspec.DecodeError as error:
-        raise _damaged(path) from error
     if model is None:
         raise InputError(f"risk was not scored: {' '.join(results.notes)}", path)
     return ScoredRun(path, results, model)

@@ -10,7 +10,7 @@ from railcheck.checks.facts.gpu.smi import Gpus
 from railcheck.checks.facts.rdma.adapters import Adapters
 from railcheck.checks.model.fact import Fleet, derives, publishes
 from railcheck.checks.topology.pci import Hop, PciTree, one_per_card
-from railcheck.checks.topology.shapes import Shapes, distinct
+from railcheck.checks.topology.shapes import Names, Shapes, distinct
 
 
 class Branch(Struct, omit_defaults=True):
@@ -19,8 +19,8 @@ class Branch(Struct, omit_defaults=True):
     kind: str
     label: str
     link: str
-    names: list[str]
-    """All that a finding may call it or the port above it. The first is its address."""
+    names: Names
+    """Its address, its other names, and the port above it."""
     children: "list[Branch]" = []  # Python 3.10 resolves no name that is quoted inside `list[...]`.
 
     def walk(self) -> Iterator["Branch"]:

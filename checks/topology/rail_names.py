@@ -8,12 +8,12 @@ from railcheck.checks.facts.gpu.smi import Gpus
 from railcheck.checks.facts.rdma.rails import Rails
 from railcheck.checks.model.fact import Fleet, derives, publishes
 from railcheck.checks.topology.pci import PciTree
-from railcheck.checks.topology.shapes import Shapes, distinct
+from railcheck.checks.topology.shapes import Names, Shapes, distinct
 
 EncodedRails = NewType("EncodedRails", bytes)
 
 
-class RailNames(Shapes[list[str]]):
+class RailNames(Shapes[Names]):
     """For each rail its port, then its adapter, the bridges above it and the GPUs under the same switch."""
 
 

@@ -1,18 +1,25 @@
 """A value for each node, stored once for all the nodes that share it."""
 
 from collections.abc import Mapping
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 T = TypeVar("T")
+
+Names = Annotated[list[str], Meta(min_length=1)]
+"""All that a finding may call a part. Reports show the first."""
 
 
 class Shapes(Struct, Generic[T]):
     shapes: list[list[T]]
     nodes: dict[str, int]
     """Each node's place in `shapes`."""
+
+    def __post_init__(self) -> None:
+        if not all(0 <= number < len(self.shapes) for number in self.nodes.values()):
+            raise ValueError("a node has a shape that is not listed")
 
     def of(self, node: str) -> list[T]:
         return self.shapes[self.nodes[node]] if node in self.nodes else []

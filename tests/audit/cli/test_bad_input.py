@@ -56,6 +56,32 @@ def test_a_damaged_section(railcheck, run):
         assert ran.status == 2 and "a section of its results is damaged" in ran.stderr
 
 
+@pytest.mark.parametrize(
+    ("command", "section", "damage"),
+    [
+        ("diff RUN RUN", "parts", 3),
+        ("history --add RUN", "vitals", 3),
+        ("risk RUN", "risk-model", 3),
+        ("calibrate RUN", "risk-model", 3),
+        ("report RUN --format html", "topology", {"shapes": [], "nodes": {"a": 0}}),
+        ("report RUN --format html", "rails", {"shapes": [[]], "nodes": {"a": -1}}),
+        ("report RUN --format html", "rails", {"shapes": [[[]]], "nodes": {"a": 0}}),
+    ],
+)
+def test_each_reader_refuses_the_section_that_it_needs(railcheck, run, command, section, damage):
+    rewrite(run / "results.json", details={section: damage})
+    ran = railcheck(*(run if word == "RUN" else word for word in command.split()))
+    assert ran.status == 2 and "a section of its results is damaged" in ran.stderr
+
+
+def test_a_section_that_is_not_utf8(railcheck, run):
+    results = run / "results.json"
+    rewrite(results, details={"fabric": {"a": "DAMAGE"}})
+    results.write_bytes(results.read_bytes().replace(b"DAMAGE", b"\xff"))
+    ran = railcheck("report", run, "--format", "html")
+    assert ran.status == 2 and "a section of its results is damaged" in ran.stderr
+
+
 def test_a_time_with_no_zone(railcheck, run):
     for name, command in {"results.json": "report", "snapshot/manifest.json": "analyze"}.items():
         rewrite(run / name, created="2026-01-01T00:00:00")
