@@ -44,9 +44,12 @@ def validate(document: Document, model: type[ModelT]) -> ModelT:
     context = {"folder": os.path.dirname(os.path.abspath(document.path))}
     for _ in range(_REPAIR_ROUNDS):
         try:
-            return model.model_validate(document.data, context=context)
+            validated = model.model_validate(document.data, context=context)
         except ValidationError as error:
             details = error.errors(include_url=False)
+        else:
+            refuse(document, _switches_for_numbers(model, document.data))
+            return validated
         if not sum(_repair(document, model, each) for each in details):
             break
     raise _refusal(document, list(islice(_problems(model, details), MAX_PROBLEMS + 1)))
@@ -132,6 +135,21 @@ def _problems(model: type[BaseModel], errors: list[ErrorDetails]) -> Iterator[Pr
     for error in errors:
         if error["type"] != "missing" or error["loc"][:-1] not in misspelt:
             yield error["loc"], _cause(model, error)
+
+
+def _switches_for_numbers(model: type[BaseModel], data: Any, place: Place = ()) -> Iterator[Problem]:
+    """pydantic reads `true` as 1. Its strict mode would also refuse `010` and `1e3`, which are text here."""
+    for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+        if isinstance(value, dict | list):
+            yield from _switches_for_numbers(model, value, (*place, key))
+        elif isinstance(value, bool) and _wants_number(model, (*place, key)):
+            yield (*place, key), f"expected a number, found {str(value).lower()}"
+
+
+def _wants_number(model: type[BaseModel], place: Place) -> bool:
+    # A lone value may stand for a list of one.
+    types = [*_types_at(model, (*place, 0)), *map(type, _choices(model, place))]
+    return bool not in types and (int in types or float in types)
 
 
 def _cause(model: type[BaseModel], error: ErrorDetails) -> str:

@@ -98,6 +98,26 @@ def test_a_design_whose_run_is_nowhere(railcheck, tmp_path, source):
     assert railcheck("whatif", tmp_path / "plan.yaml").status == 2
 
 
+@pytest.mark.parametrize(
+    ("command", "text", "place"),
+    [
+        ("whatif", "designs: [{name: a, server: {nvlink: true, gpus: true}}]", "designs[0].server.gpus"),
+        ("whatif", "designs: [{name: a, server: {}, change: {dimms: true}}]", "designs[0].change.dimms"),
+        ("inventory validate -i", "groups: {a: {hosts: a, ssh: {port: true}}}", "groups.a.ssh.port"),
+        ("inventory validate -i", "profiles: {a: {gpu: {count: true}}}", "profiles.a.gpu.count"),
+        (
+            "inventory validate -i",
+            "checks: {commands: {site.a: {run: ls, expect: {exit: true}}}}",
+            "checks.commands.site.a.expect.exit",
+        ),
+    ],
+)
+def test_true_is_no_number(railcheck, tmp_path, command, text, place):
+    (tmp_path / "file.yaml").write_text(f"version: 1\n{text}")
+    ran = railcheck(*command.split(), tmp_path / "file.yaml")
+    assert ran.status == 2 and f":2: {place}: expected a number, found true" in ran.stderr
+
+
 def test_a_bundle_is_replaced_and_report_says_how_to_read_it(railcheck, run, tmp_path):
     bundle = tmp_path / "ticket.tar.gz"
     for _ in range(2):
