@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 import click
 
+from railcheck.audit.cli.paths import UserPath
 from railcheck.audit.transport.overrides import Connection
 
 __all__ = ["Connection", "connection_options"]
 
 T = TypeVar("T")
 
-_FILE = click.Path(exists=True, dir_okay=False)
+_FILE = UserPath(dir_okay=False, exists=True, path_type=str)
 
 
 def _a_number(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
@@ -38,7 +39,9 @@ _OPTIONS = (
     click.option("-l", "--user", help="Log in as this user."),
     click.option("-p", "--port", type=click.IntRange(1, 65535), metavar="PORT", help="The nodes' SSH port."),
     click.option("--identity-file", type=_FILE, help="A private key to log in with."),
-    click.option("--known-hosts", type=click.Path(dir_okay=False), help="Where the nodes' host keys are."),
+    click.option(
+        "--known-hosts", type=UserPath(dir_okay=False, path_type=str), help="Where the nodes' host keys are."
+    ),
     click.option(
         "-F", "--ssh-config", "config_file", type=_FILE, help="Read this in place of ~/.ssh/config."
     ),

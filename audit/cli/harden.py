@@ -10,13 +10,14 @@ import click
 from railcheck.audit.cli import running
 from railcheck.audit.cli.connection import Connection, connection_options
 from railcheck.audit.cli.output import console, json_option, note, print_json
+from railcheck.audit.cli.paths import UserPath
 
 if TYPE_CHECKING:
     from railcheck.audit.workflows.harden import Request
     from railcheck.playbooks.outcomes import Outcomes
     from railcheck.playbooks.plan import Plan
 
-_PATH = click.Path(path_type=Path)
+_PATH = UserPath()
 
 only_option = click.option(
     "--only",
@@ -46,11 +47,7 @@ def job_options(function: Callable[..., int]) -> Callable[..., int]:
         json_option,
         connection_options,
         click.option("--no-slurm", is_flag=True, help="Do not hold nodes in Slurm: you have drained them."),
-        click.option(
-            "--journals",
-            type=click.Path(path_type=Path, file_okay=False),
-            help="The folder that holds journals.",
-        ),
+        click.option("--journals", type=UserPath(file_okay=False), help="The folder that holds journals."),
         only_option,
         running.hosts_option,
         running.inventory_option,
@@ -69,11 +66,7 @@ def command() -> None:
 @running.hosts_option
 @only_option
 @format_option
-@click.option(
-    "--out",
-    type=click.Path(path_type=Path, dir_okay=False),
-    help="The plan to write. Default: RUN/plan.json.",
-)
+@click.option("--out", type=UserPath(dir_okay=False), help="The plan to write. Default: RUN/plan.json.")
 @running.verbose_option
 @json_option
 def plan(

@@ -12,20 +12,20 @@ import click
 from click.core import ParameterSource
 
 from railcheck.audit.cli.output import console
+from railcheck.audit.cli.paths import SideFile, UserPath
 
 if TYPE_CHECKING:
     from railcheck.audit.cli.nightly_run import NightlyRun
 
 T = TypeVar("T")
 
-_FILE = click.Path(path_type=Path, dir_okay=False)
 STYLES = dict.fromkeys(["NEW", "WORSENED", "DRAINED", "STALE"], "bold red")
 STYLES |= dict.fromkeys(["FIXED", "SEEN", "RESUMED", "FRESH"], "bold green")
 STYLES |= dict.fromkeys(["FLAPPING", "LASTING", "UNSEEN", "UNCONFIRMED"], "bold yellow")
 
 history_option = click.option(
     "--history",
-    type=_FILE,
+    type=SideFile(),
     envvar="RAILCHECK_HISTORY",
     help="The history. Default: history.sqlite in the state folder.",
 )
@@ -44,14 +44,16 @@ _OPTIONS = (
     history_option,
     click.option("--no-history", is_flag=True, help="Neither record this run nor compare its findings."),
     fleet_option,
-    click.option("--metrics", type=_FILE, help="Replace this Prometheus textfile."),
+    click.option("--metrics", type=SideFile(), help="Replace this Prometheus textfile."),
     click.option(
         "--webhook",
         metavar="URL",
         envvar="RAILCHECK_WEBHOOK",
         help="Post changes here. `ps` shows options: prefer $RAILCHECK_WEBHOOK or --webhook-file.",
     ),
-    click.option("--webhook-file", type=_FILE, help="A file that holds the webhook's URL."),
+    click.option(
+        "--webhook-file", type=UserPath(dir_okay=False), help="A file that holds the webhook's URL."
+    ),
     click.option("--partition", metavar="NAME", help="Audit the nodes of this Slurm partition."),
     click.option("--skip-busy", is_flag=True, help="Leave out nodes on which Slurm runs jobs."),
     click.option(

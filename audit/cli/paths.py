@@ -9,15 +9,33 @@ import click
 _RESULTS_START = b'{"schema":'
 
 
-class UserPath(click.Path):
-    """A path that need not exist, but that can be looked at. An unset shell variable is not `.`."""
+class _NamedPath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # An unset shell variable is not `.`.
+            self.fail("it is empty", param, ctx)
+        return super().convert(value, param, ctx)
 
-    def __init__(self, file_okay: bool = True, dir_okay: bool = True) -> None:
-        super().__init__(file_okay=file_okay, dir_okay=dir_okay, path_type=Path)
+
+class SideFile(_NamedPath):
+    """A file that an audit can do without: a broken mount under it must not cost the night's run."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, path_type=Path)
+
+
+class UserPath(_NamedPath):
+    """A path that can be looked at. Unless `exists`, it need not be there."""
+
+    def __init__(
+        self,
+        file_okay: bool = True,
+        dir_okay: bool = True,
+        exists: bool = False,
+        path_type: type[Path] | type[str] = Path,
+    ) -> None:
+        super().__init__(exists=exists, file_okay=file_okay, dir_okay=dir_okay, path_type=path_type)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if value == "":
-            self.fail("it is empty", param, ctx)
         try:
             os.stat(value)
         except FileNotFoundError:

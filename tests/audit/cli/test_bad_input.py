@@ -5,6 +5,11 @@ import json
 import pytest
 
 READERS = ["analyze", "report", "risk", "whatif", "calibrate", "merge", "trace", "fakes replay", "checks -i"]
+OTHER_PATHS = [
+    *("demo --out", "triage --local --bundle", "audit --webhook-file"),
+    *("harden plan", "harden plan run --out", "harden show", "harden apply", "harden verify --journals"),
+    *("triage --local --known-hosts", "triage --local --identity-file", "triage --local --ssh-config"),
+]
 
 
 @pytest.fixture
@@ -17,13 +22,19 @@ def rewrite(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-@pytest.mark.parametrize("command", [*READERS, "demo --out", "triage --local --bundle"])
+@pytest.mark.parametrize("command", [*READERS, *OTHER_PATHS])
 def test_a_path_that_cannot_be_looked_at(railcheck, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "loop").symlink_to("loop")
     for path, cause in {"": "is empty", "loop": "symbolic links", "x" * 300: "too long"}.items():
         ran = railcheck(*command.split(), path)
         assert ran.status == 2 and cause in ran.stderr
+
+
+@pytest.mark.parametrize("command", ["history --history", "diff --history", "audit --metrics"])
+def test_an_empty_name_for_a_file_beside_the_run(railcheck, command):
+    ran = railcheck(*command.split(), "")
+    assert ran.status == 2 and "is empty" in ran.stderr
 
 
 def test_a_file_that_never_ends(railcheck):

@@ -108,6 +108,14 @@ def test_a_damaged_history_loses_no_report_and_is_never_silent(nights, tmp_path)
     assert (tmp_path / "history").read_text() == "not a database\n" * 20
 
 
+def test_a_history_and_metrics_that_cannot_be_reached_cost_no_audit(nights, tmp_path):
+    loop = tmp_path / "loop"
+    loop.symlink_to("loop")
+    outcome = nights.audit("--history", loop / "history", "--metrics", loop / "metrics")
+    assert outcome.status == 0
+    assert "not in the history" in outcome.stderr and "metrics were not written" in outcome.stderr
+
+
 def test_no_history_records_nothing(nights):
     assert nights.audit("--no-history").status == 0
     assert not default_history().exists()
