@@ -6,9 +6,10 @@ from datetime import datetime
 from typing import TypeVar, get_args
 
 from railcheck.checks.changes.change import Change, Comparison, Kind, OpenFinding, RunLabel
+from railcheck.checks.model.plural import counted
 from railcheck.inventory.hosts import fold
 from railcheck.reports.digest import SOURCE_WORDS
-from railcheck.reports.text import counted, printable
+from railcheck.reports.text import printable
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

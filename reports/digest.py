@@ -5,18 +5,18 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from railcheck.checks.model.plural import counted
 from railcheck.checks.model.result import FLEET, GRAVITY, PROBLEMS, Result, ResultKey, Results, Status
 from railcheck.checks.model.risk import NodeRisk
 from railcheck.inventory.hosts import fold
 from railcheck.playbooks.book import steps_for
-from railcheck.reports.text import counted
 
 SOURCE_WORDS = {"live": "live", "recorded": "from recorded output", "simulated": "SIMULATED"}
 
 _SETTLED = (Status.PASS, Status.SKIP)
 
 # Addresses, device numbers and counts differ from node to node while the finding stays the same.
-_PARTICULARS = re.compile(r"\b(?:0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+")
+_PARTICULARS = re.compile(r"\b\d{1,3}(?:,\d{3})+\b|\b(?:0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+")
 
 
 @dataclass

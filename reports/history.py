@@ -10,10 +10,11 @@ from msgspec import Struct
 from railcheck.checks.changes.change import CHANGES_SCHEMA, Change, OpenFinding, RunLabel
 from railcheck.checks.changes.trends import RISING_RUNS, Rise
 from railcheck.checks.model.charts import Trend
+from railcheck.checks.model.plural import counted
 from railcheck.checks.model.snapshot import Source
 from railcheck.reports.changes import change_lines, describe_run, finding_lines, grouped, when
 from railcheck.reports.digest import SOURCE_WORDS
-from railcheck.reports.text import counted, printable
+from railcheck.reports.text import printable
 
 BARS, ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-=+*#@"
 SPARK_POINTS = 30

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
+from railcheck.checks.model.plural import counted
 from railcheck.inventory.hosts import fold
 from railcheck.playbooks.changes import ABSENT, Change
 from railcheck.playbooks.outcomes import BAD, GOOD, Outcomes, State
 from railcheck.playbooks.plan import Advice, Fix, Plan
 from railcheck.playbooks.shell import RELOAD_COMMANDS, plain_command
 from railcheck.reports.terminal import line, print_wrapped
-from railcheck.reports.text import counted
 
 SHOWN_FINDINGS, EVIDENCE_LINES = 8, 3
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}

@@ -6,6 +6,7 @@ from statistics import median
 from msgspec import Struct
 from rich.console import Console
 
+from railcheck.checks.model.plural import counted
 from railcheck.checks.model.result import Results
 from railcheck.checks.model.risk import Fix, LinkRisk, Mode, NodeRisk
 from railcheck.checks.risk.scenario import Scenario
@@ -13,7 +14,6 @@ from railcheck.checks.risk.views import FlowView, NodeView, PartView, ProbeView
 from railcheck.inventory.hosts import fold
 from railcheck.reports.columns import print_columns, print_heading
 from railcheck.reports.terminal import line, print_wrapped
-from railcheck.reports.text import counted
 
 LISTED_GROUPS, LISTED_CABLES = 20, 10
 HIGH, RAISED = 40, 15

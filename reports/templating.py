@@ -5,7 +5,8 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from railcheck.reports.text import counted, printable
+from railcheck.checks.model.plural import counted
+from railcheck.reports.text import printable
 
 # An underscore inside a word, as in mlx5_3, has no meaning in Markdown.
 _MARKDOWN_SYNTAX = re.compile(

@@ -6,8 +6,9 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from railcheck.checks.model.plural import counted
 from railcheck.reports.digest import Cause, Digest
-from railcheck.reports.text import counted, printable
+from railcheck.reports.text import printable
 
 STYLES = {"pass": "bold green", "warn": "bold yellow", "fail": "bold red", "skip": "dim"}
 STYLES |= {"unknown": "bold magenta", "incomplete": "bold magenta"}

@@ -15,8 +15,3 @@ def printable(text: object) -> str:
 
 def _escape(match: re.Match[str]) -> str:
     return " " if match[0] == "\t" else match[0].encode("unicode_escape").decode("ascii")
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """`1 node`, `2 nodes`."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

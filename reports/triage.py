@@ -8,6 +8,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from railcheck.checks.model.plural import counted
 from railcheck.checks.model.result import GRAVITY, PROBLEMS, Result
 from railcheck.checks.topology.outline import Branch, Outlines, RootPort
 from railcheck.reports.comparison import Difference
@@ -25,7 +26,6 @@ from railcheck.reports.terminal import (
     print_wrapped,
     risk_rows,
 )
-from railcheck.reports.text import counted
 
 OTHER_CAUSES = 3
 GAPS = 3

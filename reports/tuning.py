@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from railcheck.checks.model.plural import counted
 from railcheck.playbooks.tuning.catalogue import Link, Outlook, Prediction
 from railcheck.playbooks.tuning.gate import Part
 from railcheck.playbooks.tuning.maps import Score, Validation
@@ -15,7 +16,7 @@ from railcheck.playbooks.tuning.models import Fit, LogP
 from railcheck.playbooks.tuning.record import ENV_FILE, Record
 from railcheck.playbooks.tuning.space import size_text
 from railcheck.playbooks.tuning.watch import LEAST_SAMPLES, WARM_UP, Event, Watched
-from railcheck.reports.text import counted, printable
+from railcheck.reports.text import printable
 
 _CAUSES = {
     "collective": "the collective slowed down",

@@ -2,13 +2,13 @@
 
 from rich.console import Console
 
+from railcheck.checks.model.plural import counted
 from railcheck.checks.risk.calibration import Calibration
 from railcheck.checks.risk.views import Comparison, DesignView
 from railcheck.inventory.hosts import fold
 from railcheck.reports.columns import print_columns, print_heading
 from railcheck.reports.risk import MODES, fix_words, style_of
 from railcheck.reports.terminal import line, print_wrapped
-from railcheck.reports.text import counted
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:

@@ -193,9 +193,9 @@ def _request(
 
 
 def _confirm(request: "Request", yes: bool, undoing: bool) -> None:
+    from railcheck.checks.model.plural import counted
     from railcheck.inventory.errors import InputError
     from railcheck.reports.plan import print_intent
-    from railcheck.reports.text import counted
 
     if yes or not request.fixes:
         return

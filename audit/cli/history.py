@@ -46,9 +46,9 @@ def command(
 ) -> int:
     """Show open findings, changes and trends over past runs, of a fleet or of some of its HOSTS."""
     from railcheck.audit.workflows.history import add_runs, review
+    from railcheck.checks.model.plural import counted
     from railcheck.inventory.hosts import expand
     from railcheck.reports.history import review_lines
-    from railcheck.reports.text import counted
 
     if add and not arguments:
         raise click.UsageError("--add needs run folders")

@@ -34,7 +34,8 @@ command.add_command(discover.command)
 def validate(path: Path, as_json: bool) -> None:
     """Check an inventory and show what it lists. No node is contacted."""
     from railcheck.audit.workflows.site import load_site
-    from railcheck.reports.text import counted, printable
+    from railcheck.checks.model.plural import counted
+    from railcheck.reports.text import printable
 
     summary = _summary(load_site(path, needs_hosts=False).inventory)
     if as_json:

@@ -17,8 +17,8 @@ from railcheck.checks.facts.probes.plan import Plan, Stage, Trial, as_capture
 from railcheck.checks.facts.probes.reading import Reading
 from railcheck.checks.facts.rates import duration
 from railcheck.checks.model.acceptance import Journal
+from railcheck.checks.model.plural import counted
 from railcheck.inventory.hosts import fold
-from railcheck.reports.text import counted
 
 Say = Callable[[str], None]
 

@@ -11,11 +11,11 @@ from railcheck.audit.probes.safety import activity
 from railcheck.audit.store.journal import Phase
 from railcheck.audit.workflows.harden import Request, start_job
 from railcheck.audit.workflows.harden_verify import judge, run_checks, undo_failures
+from railcheck.checks.model.plural import counted
 from railcheck.checks.model.result import Result
 from railcheck.inventory.hosts import fold
 from railcheck.playbooks.outcomes import Outcomes, State
 from railcheck.playbooks.plan import Fix
-from railcheck.reports.text import counted
 
 SPENDS_BUDGET = (State.FAILED, State.INTERRUPTED, State.UNVERIFIED, State.EDITED)
 

@@ -8,10 +8,10 @@ from statistics import median
 from railcheck.checks.engine.catalogue import builtin
 from railcheck.checks.model.acceptance import Contract
 from railcheck.checks.model.charts import Criterion, ProbeCharts
+from railcheck.checks.model.plural import counted
 from railcheck.checks.model.result import Result, Results, Status
 from railcheck.inventory.hosts import fold
 from railcheck.reports.signoff.decision import fails, standings
-from railcheck.reports.text import counted
 
 MAX_VALUES_SHOWN = 3
 MAX_VALUE_CHARS = 90

@@ -5,9 +5,9 @@ from typing import Literal
 
 from railcheck.checks.engine.catalogue import matches
 from railcheck.checks.model.acceptance import Attempt, Contract
+from railcheck.checks.model.plural import counted
 from railcheck.checks.model.result import Result, Results, Status, Verdict
 from railcheck.inventory.hosts import fold
-from railcheck.reports.text import counted
 
 Standing = Literal["passed", "failed", "not fully tested"]
 NOT_LIVE = {

@@ -6,12 +6,12 @@ from datetime import datetime
 
 from railcheck.checks.facts.rates import duration
 from railcheck.checks.model.acceptance import Attempt, Contract
+from railcheck.checks.model.plural import counted
 from railcheck.checks.model.result import Results, Status
 from railcheck.inventory.hosts import fold
 from railcheck.reports.digest import Digest, digest
 from railcheck.reports.signoff.criteria import Row, check_rows, measured_rows
 from railcheck.reports.signoff.decision import Decision, decide, standings
-from railcheck.reports.text import counted
 
 MAX_ROWS = 300
 MAX_CHECKS_NAMED = 8

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from railcheck.checks.model.plural import counted
 from railcheck.checks.traces.baseline import Change
 from railcheck.checks.traces.breakdown import RankTimes, Times
 from railcheck.checks.traces.explanation import Explanation
 from railcheck.checks.traces.model import Finding, Gap
 from railcheck.checks.traces.proposals import Proposal
 from railcheck.checks.traces.wording import duration, rank_list, shortened, size
-from railcheck.reports.text import counted
 
 UNSEEN = "-"
 AREAS = {"io": "I/O", "communication": "Communication", "memory": "Memory transfers", "compute": "Compute"}

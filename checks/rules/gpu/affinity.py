@@ -8,7 +8,8 @@ from railcheck.checks.facts.presence import Presence, no_gpus, no_rdma
 from railcheck.checks.facts.rdma.rails import Rails
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
 from railcheck.checks.model.fact import Unseen
-from railcheck.checks.rules.gpu.common import counted, listed, names_of
+from railcheck.checks.model.plural import counted
+from railcheck.checks.rules.gpu.common import listed, names_of
 from railcheck.checks.rules.rdma.port import MISSING
 from railcheck.checks.topology.pci import PciTree
 from railcheck.inventory.profile import Profile

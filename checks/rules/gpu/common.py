@@ -12,10 +12,6 @@ RETURN = "Drain the node, save `nvidia-bug-report.sh` and ask the vendor to repl
 _DESKTOP_BRANDS = ("GeForce", "Titan")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
-
-
 def listed(names: Iterable[object], at_most: int = 8) -> str:
     words = list(map(str, names))
     more = f" and {len(words) - at_most} more" if len(words) > at_most else ""

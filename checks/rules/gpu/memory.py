@@ -3,8 +3,9 @@ from collections.abc import Iterator
 from railcheck.checks.facts.gpu.smi import Gpu, Gpus
 from railcheck.checks.facts.presence import no_gpus
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped
+from railcheck.checks.model.plural import counted
 from railcheck.checks.model.result import Status
-from railcheck.checks.rules.gpu.common import RESET, RETURN, counted, unread
+from railcheck.checks.rules.gpu.common import RESET, RETURN, unread
 from railcheck.inventory.profile import Profile
 
 WATCH = "It still works. Run `dcgmi diag -r 3` when it is next idle, and ask the vendor about a replacement."

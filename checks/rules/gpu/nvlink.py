@@ -7,9 +7,10 @@ from railcheck.checks.facts.gpu.smi import Complaints, Gpus
 from railcheck.checks.facts.gpu.xids import Xids
 from railcheck.checks.facts.presence import no_gpus
 from railcheck.checks.model.check import FAIL, UNKNOWN, WARN, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.plural import counted
 from railcheck.checks.model.result import Status
 from railcheck.checks.model.snapshot import Manifest
-from railcheck.checks.rules.gpu.common import counted, listed, lost_names, names_of
+from railcheck.checks.rules.gpu.common import listed, lost_names, names_of
 from railcheck.inventory.profile import Profile
 
 RETRAIN = (

@@ -3,7 +3,8 @@ from collections.abc import Iterator
 from railcheck.checks.facts.gpu.smi import Gpu, Gpus
 from railcheck.checks.facts.presence import no_gpus
 from railcheck.checks.model.check import WARN, Finding, check, passed
-from railcheck.checks.rules.gpu.common import counted, unread
+from railcheck.checks.model.plural import counted
+from railcheck.checks.rules.gpu.common import unread
 from railcheck.checks.rules.peers import consensus
 from railcheck.inventory.profile import Profile
 

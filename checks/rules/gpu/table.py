@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from railcheck.checks.facts.gpu.smi import Complaints
 from railcheck.checks.facts.gpu.table import ERROR, GpuTable, TableRow
 from railcheck.checks.model.check import WARN, Finding, passed, unknown
-from railcheck.checks.rules.gpu.common import REBOOT, counted, listed
+from railcheck.checks.model.plural import counted
+from railcheck.checks.rules.gpu.common import REBOOT, listed
 from railcheck.checks.rules.gpu.count import count, other_model
 from railcheck.checks.rules.gpu.memory import memory
 from railcheck.inventory.profile import Profile

@@ -6,7 +6,8 @@ from railcheck.checks.facts.platform import Platform
 from railcheck.checks.facts.presence import no_gpus
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped, unknown
 from railcheck.checks.model.fact import Unseen
-from railcheck.checks.rules.gpu.common import counted, is_vgpu, unread
+from railcheck.checks.model.plural import counted
+from railcheck.checks.rules.gpu.common import is_vgpu, unread
 from railcheck.checks.rules.gpu.throttle import COOLING
 from railcheck.checks.rules.peers import spread
 

@@ -6,7 +6,8 @@ from railcheck.checks.facts.presence import no_gpus
 from railcheck.checks.facts.rates import duration, growths
 from railcheck.checks.model.check import FAIL, WARN, Finding, check, passed, skipped
 from railcheck.checks.model.fact import Samples
-from railcheck.checks.rules.gpu.common import counted, is_vgpu, unread
+from railcheck.checks.model.plural import counted
+from railcheck.checks.rules.gpu.common import is_vgpu, unread
 from railcheck.inventory.profile import Profile
 
 POWER = "Check the power supplies, their feeds and the BMC's event log; then power-cycle the node."

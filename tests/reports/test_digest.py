@@ -1,0 +1,16 @@
+from msgspec.structs import replace
+
+from railcheck.checks.model.plural import counted
+from railcheck.checks.model.result import Result, Status
+from railcheck.fakes.sim.cluster import Cluster
+from railcheck.reports.digest import digest
+from tests.judging import judge_cluster
+
+
+def test_counts_of_any_size_are_one_cause():
+    found = [
+        Result("gpu.memory", Status.FAIL, node, "GPU0", f"has had {counted(errors, 'error')}", errors, 0, ())
+        for node, errors in {"cpu001": 12, "cpu002": 1_234_567}.items()
+    ]
+    (cause,) = digest(replace(judge_cluster(Cluster(2, "cpu-rdma")), results=found)).causes
+    assert cause.nodes == ["cpu001", "cpu002"]
