@@ -16,6 +16,7 @@ TELLING = (
     "|No device found|Failed to open libibverbs|GPU Direct RDMA|P2P is disabled|Selected .rovider is)"
 )
 MAX_LINES_KEPT = 8
+STARTED = " - Init COMPLETE"
 
 # Logs often lie on a shared file system, so a node reports its own lines, and the others' addresses.
 _SCRIPT = rf"""
@@ -54,6 +55,7 @@ _ADDRESS = re.compile(r"(?:Bootstrap ?: Using|OOB) (?:\[\d+\])?[\w.-]{1,30}:([0-
 _CHANNEL = re.compile(r" via (NET/[^/\s]+|P2P|SHM|direct shared memory)(\S*)")
 _NETWORK = re.compile(r"Using network (\S+)")
 _TCP_PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (?:tcp|sockets)\b")
+_LIBFABRIC = re.compile("AWS|Libfabric|OFI")
 _DEVICE = re.compile(r"\[\d{1,3}\]([\w.+-]{1,60}):\d")
 _COMPLETION = re.compile(
     r"Got completion (?:from peer ([0-9a-fA-F.:]{3,45})\S{0,40} )?"
@@ -92,13 +94,16 @@ class NcclHost:
     @property
     def uses_sockets(self) -> bool:
         """Traffic between nodes went over TCP."""
-        over_tcp = "NET/" if self.tcp_provider else "NET/Socket"
-        return any(name.startswith(over_tcp) for name in self.transports)
+        return any(map(self.is_tcp, self.transports))
 
     @property
     def rdma_transports(self) -> list[str]:
-        over_tcp = "NET/" if self.tcp_provider else "NET/Socket"
-        return [x for x in self.transports if x.startswith("NET/") and not x.startswith(over_tcp)]
+        return [x for x in self.transports if x.startswith("NET/") and not self.is_tcp(x)]
+
+    def is_tcp(self, name: str) -> bool:
+        """Of a network or a transport. NCCL may pass over the libfabric plugin after that has chosen TCP."""
+        name = name.removeprefix("NET/")
+        return name.startswith("Socket") or bool(self.tcp_provider and _LIBFABRIC.match(name))
 
     @property
     def uses_gdr(self) -> bool | None:
@@ -162,7 +167,7 @@ def _note_choice(host: NcclHost, line: str) -> None:
         host.transports.setdefault("SHM" if channel[1].startswith("direct") else channel[1], line)
         host.gdr_channels |= "GDRDMA" in line
     elif network := _NETWORK.search(line):
-        host.networks.setdefault(network[1], line)
+        host.networks.setdefault("Socket" if host.is_tcp(network[1]) else network[1], line)
     elif _TCP_PROVIDER.search(line):
         host.tcp_provider = host.tcp_provider or line
     elif "GPU Direct RDMA Disabled" in line:
@@ -180,7 +185,7 @@ def split_by_host(text: str) -> dict[str, str]:
     for line in _lines(text):
         if address := _ADDRESS.search(line):
             address_lines.setdefault(address[1], line if "Bootstrap" in line else "")
-        if _is_telling(line):
+        if _is_telling(line) or (STARTED in line and _speaker(line) in said):
             said.setdefault(_speaker(line), []).append(line)
     for lines in said.values():
         peers = dict.fromkeys(match[1] for line in lines if (match := _COMPLETION.search(line)))
@@ -201,4 +206,10 @@ def collected_logs(records: list[Record]) -> NcclLog:
 
 @reads(SAVED_NCCL_LOG, recognise=lambda text: any(map(_is_telling, _lines(text))))
 def saved_log(text: str) -> NcclLog:
-    return parse_nccl_log(text)
+    log = parse_nccl_log(text)
+    started = {_speaker(line) for line in _lines(text) if STARTED in line}
+    for name, host in log.hosts.items():
+        # The log is cut, or the job hung, before any channel: the network that it chose is no pass.
+        if not (name in started or host.transports or host.no_device or "Socket" in host.networks):
+            host.networks.clear()
+    return log

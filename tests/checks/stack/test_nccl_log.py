@@ -13,6 +13,7 @@ from tests.lab.edited_runs import brief, judge_with
 from tests.lab.local_commands import run_command
 
 CHECK = "stack.nccl-log"
+OFI_TCP = "INFO NET/OFI Selected Provider is tcp (found 2 nics)"
 JOB = """\
 0: a1:10:10 [0] NCCL INFO Bootstrap : Using eth0:10.0.0.1<0>
 8: b2:20:20 [0] NCCL INFO Bootstrap: Using eth0:10.0.0.2<0>
@@ -48,10 +49,21 @@ def log(*lines):
         (["WARN Cuda failure 'out of memory'"], ("warn", "warning")),
         (["WARN NET/IB : Got completion with error 12, opcode 0, len 0"], ("fail", "peer unknown")),
         (["INFO NET/IB : Using [0]mlx5_0:1/IB"], ("unknown", None)),
+        (["INFO Using network IB"], ("unknown", None)),
+        (["INFO Using network IB", "INFO comm 0x1 rank 0 nranks 2 - Init COMPLETE"], ("pass", None)),
+        ([OFI_TCP, "INFO Using network IB", "INFO Channel 00 via NET/IB/0/GDRDMA"], ("pass", None)),
+        ([OFI_TCP, "INFO Using network AWS Libfabric"], ("warn", "network")),
+        ([OFI_TCP, "INFO Channel 00 via NET/AWS Libfabric/0"], ("fail", "network")),
     ],
 )
 def test_what_a_log_means(lines, expected):
     assert brief(said(judge_saved(log(*lines)), CHECK)) == [expected]
+
+
+def test_a_host_that_never_finished_starting_is_unknown():
+    text = log("INFO Using network IB", "INFO comm 0x1 rank 0 - Init COMPLETE")
+    text += log("INFO Using network IB").replace("n1", "n2")
+    assert {x.node: x.status for x in said(judge_saved(text), CHECK)} == {"n1": "pass", "n2": "unknown"}
 
 
 @pytest.mark.parametrize(
