@@ -6,8 +6,10 @@ import pytest
 
 from railcheck.checks.engine import stages
 from railcheck.checks.engine.secrets import without_secrets
+from railcheck.checks.facts.fabric.counters import ibqueryerrors
 from railcheck.checks.facts.host.kernel_log import SYSLOG, RingBuffer, kernel_log, syslog
 from railcheck.checks.facts.platform import Platform
+from railcheck.checks.facts.probes.gpu_copies import bandwidth_test, p2p_test
 from railcheck.checks.model.fact import Unseen
 from railcheck.checks.model.snapshot import Record, Scope
 from railcheck.fakes.sim.cluster import Cluster
@@ -232,3 +234,58 @@ def test_one_gpu_of_many_is_not_called_the_first(attached, name):
     text = f"Attached {attached}\nGPU 00000000:9B:00.0\n    Remapped Rows\n        Pending : Yes\n"
     (found,) = said(judge_saved(text), "gpu.memory", "fail")
     assert found.message == f"{name} has a row remapping pending"
+
+
+XID = "NVRM: Xid (PCI:0000:9b:00): 79, pid=1, GPU has fallen off the bus.\n"
+FALLEN = [("gpu.xid", "fail", "0000:9b:00.0", True)]
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "[lun. févr. 23 16:24:18 2026] ",
+        "[一  2月 23 16:24:18 2026] ",
+        "[   12.345678 <    0.000123>] ",
+        "[   12.345678]  ",
+        "1234:[   12.345678] ",
+        "/var/log/kern.log.1:12:Feb 23 16:24:18 node1 kernel: [   12.345678] ",
+        "févr. 23 16:24:18 node1 kernel: ",
+        "<4>Feb 23 2026 16:24:18 node1 kern.warn kernel:[   12.345678] ",
+        "Feb 23 16:24:18 node1 kernel: [Mon Feb 23 16:24:18 2026] ",
+    ],
+)
+def test_an_xid_behind_the_stamp_of_another_tool_or_language(stamp):
+    assert problems(stamp + XID) == FALLEN
+
+
+@pytest.mark.parametrize(
+    ("stamp", "expected"),
+    [("4,1234,12345678,-;", FALLEN), ("kernel: ", FALLEN), ("Feb 23 16:24:18 node1 bob: ", [])],
+)
+def test_an_xid_counts_behind_any_stamp_but_another_programs(stamp, expected):
+    assert problems("[    5.000000] NVRM: loading the module\n" * 3 + stamp + XID) == expected
+
+
+def test_a_wrapped_line_of_ibqueryerrors_keeps_its_counters():
+    line = "   GUID 0x2c9 port 35: [LinkDownedCounter == 1] [VL15Dropped == 4] [SymbolErrorCounter == 65535]"
+    for width in range(24, len(line)):
+        text = (
+            f'Errors for 0x2c9 "leaf"\n{line[:width]}\n{line[width:]}\n'
+            "   GUID 0x2c9 port ALL: [VL15Dropped == 4]\n[PortRcvErrors == 9]\n\n"
+            "##          76 ports checked, 1 ports have errors beyond threshold\n## Suppressed:\n"
+        )
+        found = ibqueryerrors(Record("ibqueryerrors", text, origin="mail.txt"))
+        assert [(each.counts, each.saturated) for each in found.ports.values()] == [
+            ({"LinkDownedCounter": 1, "SymbolErrorCounter": 65535}, ("SymbolErrorCounter",))
+        ]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\n\n", "  \n"])
+def test_blank_rows_and_trailing_spaces_in_tables_of_copies(line_end):
+    peers = "Unidirectional P2P=Enabled Bandwidth\n D\\D 0 1\n 0 900.00 26.30\n 1 26.10 900.00\n"
+    assert [each.gbyte_s for each in p2p_test(peers.replace("\n", line_end)).copies] == [26.3, 26.1]
+    table = " {} Bandwidth, 1 Device(s)\n PINNED Memory Transfers\n   32000000\t\t\t{}\n\n"
+    tables = {"Host to Device": 26.8, "Device to Host": 26.3, "Device to Device": 900.1}
+    host = "[CUDA Bandwidth Test] - Starting...\n Device 0: GPU\n"
+    host += "".join(table.format(*each) for each in tables.items()) + "Result = PASS\n"
+    assert [each.gbyte_s for each in bandwidth_test(host.replace("\n", line_end)).copies] == [26.8, 26.3]

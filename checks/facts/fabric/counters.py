@@ -1,6 +1,7 @@
 """The error counters of a subnet's ports, from `ibqueryerrors`."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -53,7 +54,8 @@ _NAMES = {name: name for name in CEILINGS} | _OLD_NAMES
 
 _HEADER = re.compile(r'Errors for (0x[0-9a-fA-F]+ )?"(.*)"')
 _PORT = re.compile(r"GUID 0x([0-9a-fA-F]{1,16}) port (\d+):")
-_COUNT = re.compile(r"\[(\w+) == (\d{1,20})(\]| \()")
+_COUNT = re.compile(r"\[(\w+) ?== ?(\d{1,20})(\]| ?\()")
+_REST_OF_COUNTS = re.compile(r"(?!GUID |Errors for )[\w =.()\[\]]+")
 _CHECKED = re.compile(r"##\s+(\d+) ports checked, (\d+) ports have errors")
 _FAILURES = re.compile(r"##\s+(\d+) PMA query failures")
 _SUPPRESSED = re.compile(r"## Suppress?ed:(.*)")
@@ -89,8 +91,8 @@ def ibqueryerrors(record: Record) -> FabricCounters:
         raise Unseen("ibqueryerrors --counters prints no error counters")
     found = FabricCounters(failed_on=_FAILED_ON.findall(record.stderr or record.stdout))
     description, on_switch = "", False
-    for number, raw in enumerate(record.stdout.split("\n"), 1):
-        line = raw.strip()
+    lines = enumerate(map(str.strip, record.stdout.split("\n")), 1)
+    for number, line in _unwrapped(lines) if record.origin else lines:
         if port := _PORT.match(line):
             end = End(int(port[1], 16), int(port[2]))
             found.ports[end] = PortCounts(
@@ -109,6 +111,18 @@ def ibqueryerrors(record: Record) -> FabricCounters:
     elif hidden := [name for name in suppressed[1].split() if _NAMES.get(name, WAIT) != WAIT]:
         found.gap = f"ibqueryerrors was told to leave out {', '.join(hidden)}"
     return found
+
+
+def _unwrapped(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """A mail or a terminal breaks a port's long line, and the counters after the break would be lost."""
+    start, pieces = 0, [""]
+    for number, line in lines:
+        if pieces[0].startswith("GUID ") and (not line or _REST_OF_COUNTS.fullmatch(line)):
+            pieces.append(line)
+        else:
+            yield start, "".join(pieces)
+            start, pieces = number, [line]
+    yield start, "".join(pieces)
 
 
 def _counts(line: str) -> tuple[dict[str, int], tuple[str, ...]]:

@@ -78,21 +78,28 @@ _EPOCH = re.compile(r"(\d+\.\d+) \S+ kernel: ")
 _CLOCK = r"\d\d:\d\d:\d\d"
 _ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:[.,]\d{{1,9}})?(?:Z|[+-]\d\d:?\d\d)?"
 _MONOTONIC = r"\[ {0,8}\d{1,9}\.\d{6}\](?:\[ {0,8}[TC]\d{1,8}\])?"
+_NAME = r"\w{1,5}\.?"  # of a day or a month, in any language
 _SYSLOG_TIME = (
-    rf"\w{{3}} [ \d]?\d {_CLOCK}(?:\.\d{{1,9}})?|(?:\w{{3}} )?{_ISO}(?: [A-Z]{{2,5}})?|\d{{10}}\.\d{{6}}"
-    rf"|{_MONOTONIC}"
+    rf"{_NAME} [ \d]?\d (?:\d{{4}} )?{_CLOCK}(?:\.\d{{1,9}})?|(?:\w{{3}} )?{_ISO}(?: [A-Z]{{2,5}})?"
+    rf"|\d{{10}}\.\d{{6}}|{_MONOTONIC}"
 )
-_SYSLOG = rf"(?:{_SYSLOG_TIME}) (?:\S{{1,253}} )?kernel: (?:{_MONOTONIC} )?"
 _DMESG_TIMES = (
     _MONOTONIC,
-    rf"\[\w{{2,4}}\.? \w{{3,4}} [ \d]?\d {_CLOCK} \d{{4}}\]",  # -T
+    rf"\[{_NAME} {{1,2}}{_NAME} [ \d]?\d {_CLOCK} \d{{4}}\]",  # -T
+    r"\[(?: {0,8}\d{1,9}\.\d{6} )?< {0,8}\d{1,9}\.\d{6}>\]",  # -d
     r"\[(?:\w{3} ?[ \d]\d \d\d:\d\d| {0,4}\+\d{1,4}\.\d{6})\]",  # -H
     rf"\d{{4}}-\d\d-\d\dT{_CLOCK},\d{{6}}[+-]\d\d:?\d\d",  # --time-format iso
 )
-_DMESG = rf"(?:<\d{{1,3}}>|kern {{0,2}}:\w{{3,6}} {{0,3}}: )?(?:{'|'.join(_DMESG_TIMES)}) "
+_DMESG = rf"(?:kern {{0,2}}:\w{{3,6}} {{0,3}}: )?(?:{'|'.join(_DMESG_TIMES)}) "
+_SYSLOG = rf"(?:{_SYSLOG_TIME}) (?:\S{{1,253}} )?(?:kern\.\w{{3,7}} )?kernel: ?(?:{_DMESG})?"
+# What `grep -Hn` puts before a line, and then the priority of `dmesg -r` or a log server.
+_LEAD = r"(?:[\w./-]{1,200}:(?:\d{1,9}:)?)??(?:<\d{1,3}>)?"
 _BARE = r"(?=NVRM: |nvidia-nvswitch\d{1,3}: |mlx5_core [0-9a-f]{4}:|pcieport [0-9a-f]{4}:|mce: \[)"
-_SAVED_LINE = re.compile(rf"^[ \t]{{0,8}}(?:{_SYSLOG}|{_DMESG}|{_BARE})", re.MULTILINE)
-_SYSLOG_LINE = re.compile(rf"(?:{_SYSLOG_TIME}) ([\w.-]{{1,253}}) ([^\s:]{{1,99}}): ")
+_SAVED_LINE = re.compile(rf"^[ \t]{{0,8}}(?:{_LEAD}(?:{_SYSLOG}|{_DMESG})|{_BARE})", re.MULTILINE)
+_ANY_STAMP = re.compile(rf".{{1,200}}?{_BARE}")
+_SYSLOG_LINE = re.compile(
+    rf"{_LEAD}(?:{_SYSLOG_TIME}) ([\w.-]{{1,253}}) (?:\w{{3,8}}\.\w{{3,7}} )?([^\s:]{{1,99}}):"
+)
 _SYSLOG_STAMP = re.compile(
     rf"(?:(\w{{3}}) ([ \d]\d {_CLOCK})|([\d-]{{10}}T{_CLOCK})[.\d]{{0,10}}(Z|[+-]\d\d:\d\d))"
     rf" \S{{1,253}} kernel: (?:{_MONOTONIC} )?"
@@ -251,7 +258,7 @@ def _of_journal(journal: Journal, node: Platform) -> list[LogEntry]:
 def _split_by_host(text: str) -> dict[str, str]:
     """A log server's file holds many nodes. One node's file is left whole."""
     by_host: dict[str, list[str]] = {}
-    for line in text.split("\n") if " kernel: " in text else ():
+    for line in text.split("\n") if " kernel:" in text else ():
         if (match := _SYSLOG_LINE.match(line)) and (match[2] == "kernel" or "IBV_EVENT_" in line):
             by_host.setdefault(match[1], []).append(line)
     # A node logs as localhost until it has learnt its name.
@@ -263,14 +270,22 @@ def _split_by_host(text: str) -> dict[str, str]:
 SAVED_LOG = Command("kernel-log", ("dmesg",), collected=False, by_host=_split_by_host)
 
 
+def _message(line: str) -> str:
+    """Empty unless the kernel said it. A driver's message counts even behind a stamp of unknown form."""
+    prefix = _SAVED_LINE.match(line)
+    if not prefix and (tagged := _SYSLOG_LINE.match(line)) and not tagged[2].startswith("kernel"):
+        return line[tagged.end() :].strip() if "IBV_EVENT_" in line else ""
+    prefix = prefix or _ANY_STAMP.match(line)
+    return line[prefix.end() :].strip() if prefix else ""
+
+
 @reads(SAVED_LOG, recognise=_SAVED_LINE.search)
 def saved_kernel_log(text: str) -> KernelLog:
     boot, found = 0, []
     if not _SAVED_LINE.search(text):
         raise Unseen("no kernel messages were recognised")
     for line in text.split("\n"):
-        prefix = _SAVED_LINE.match(line) or ("IBV_EVENT_" in line and _SYSLOG_LINE.match(line))
-        message = line[prefix.end() :].rstrip() if prefix else ""
+        message = _message(line)
         if message.startswith("Linux version ") or _NEW_BOOT.match(line):
             boot += 1
         elif _WANTED.search(message) and not _IGNORED.search(message[:400]):

@@ -50,6 +50,12 @@ class Copies:
     """What was begun and has no whole table."""
 
 
+def _lines(text: str) -> list[str]:
+    """Without blank rows. The last is empty if the text has its final line end."""
+    *lines, last = text.split("\n")
+    return [*filter(str.strip, lines), last]
+
+
 def _matrix(lines: list[str], start: int, square: bool) -> list[tuple[int, int, float | None, str]] | None:
     """The cells of the table whose heading of columns is at `start`. None unless it is whole."""
     heading = lines[start].split() if start < len(lines) else []
@@ -81,7 +87,7 @@ def _add_matrix(found: Copies, what: str, lines: list[str], start: int) -> None:
 
 @reads(NVBANDWIDTH, recognise=r"^nvbandwidth Version: |^memcpy (?:CE|SM) [CG]PU\(row\)")
 def nvbandwidth(text: str) -> Copies:
-    found, lines, pending = Copies(), text.split("\n"), ""
+    found, lines, pending = Copies(), _lines(text), ""
     for number, line in enumerate(lines):
         if running := _RUNNING.match(line):
             found.unfinished += filter(None, [pending])
@@ -100,7 +106,7 @@ def nvbandwidth(text: str) -> Copies:
     P2P_TEST, recognise=r"^\[P2P \(Peer-to-Peer\) GPU Bandwidth Latency Test\]|^Unidirectional P2P=Enabled"
 )
 def p2p_test(text: str) -> Copies:
-    found, lines = Copies(), text.split("\n")
+    found, lines = Copies(), _lines(text)
     for number, line in enumerate(lines):
         if what := next((what for title, what in P2P_MATRICES.items() if line.startswith(title)), None):
             _add_matrix(found, what, lines, number + 1)
@@ -126,8 +132,8 @@ def bandwidth_test(text: str) -> Copies:
             found.unfinished.append(TO_DEVICE)
             continue
         for title, what in (("Host to Device Bandwidth", TO_DEVICE), ("Device to Host Bandwidth", TO_HOST)):
-            table = run.partition(title)[2].partition("\n\n")[0]
-            rows = re.findall(r"^[ \t]{1,9}\d{1,15}[ \t]{1,40}\d{1,9}\.\d{1,9}$", table, re.MULTILINE)
+            table = re.split(" to (?:Host|Device) Bandwidth|Result = ", run.partition(title)[2])[0]
+            rows = re.findall(r"^[ \t]{1,9}\d{1,15}[ \t]{1,40}\d{1,9}\.\d{1,9}(?= *$)", table, re.MULTILINE)
             for line in rows[-1:] if devices and "PINNED" in table else ():
                 gbyte_s = float(line.split()[1]) / (1000 if "MB/s" in table else 1)
                 found.copies.append(Copy(what, (int(devices[0]),), gbyte_s, line))
