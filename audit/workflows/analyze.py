@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timezone
@@ -23,6 +24,14 @@ from railcheck.inventory.textfile import decode_text
 Entry = tuple[PurePosixPath, bytes]
 
 MANIFEST = ("snapshot", "manifest.json")
+
+_HOLE = re.compile(rb"\A\0{8,}")
+_MAIL_QUOTE = re.compile(r"^(?:> ?){1,8}", re.MULTILINE)
+_TYPED = re.compile(
+    r"^(?:\(\S+\) )?\[?[\w.-]+@(?P<host>\w[\w.-]{0,252})[: ][^\n$#]{0,200}[$#] +(?P<command>\S.*)",
+    re.MULTILINE,
+)
+_DATE = re.compile(r"(?:19|20)\d\d([-_.]?)[01]\d\1[0-3]\d(?:[-_.T ][\d:.TZ_-]+)?")
 
 
 @contextmanager
@@ -145,12 +154,13 @@ def _unpacked_run(entries: list[Entry], folder: Path) -> SnapshotFolder:
 
 
 def _saved(path: Path, entries: Iterable[Entry], catalogue: Catalogue) -> Snapshot:
-    files = [
+    whole = (
         SavedFile(
-            _text(name), decode_text(data), _text(name.parts[0]) if name.parts[1:] else None, _stem(name)
+            _text(name), _as_printed(data), _text(name.parts[0]) if name.parts[1:] else None, _stem(name)
         )
         for name, data in entries
-    ]
+    )
+    files = [part for file in whole for part in _split_by_prompt(file, catalogue)]
     folder = _text(path.resolve().name) if path.is_dir() else _stem(path)
     found = recognise(files, catalogue, folder)
     if not found.captures:
@@ -158,6 +168,7 @@ def _saved(path: Path, entries: Iterable[Entry], catalogue: Catalogue) -> Snapsh
             "no command output that railcheck recognises; `railcheck checks --inputs` lists what it reads",
             path,
         )
+    _refuse_folders_of_hosts(path, files, found)
     captures = [*found.captures, *_silent_hosts(files, found)]
     manifest = Manifest(
         railcheck=__version__,
@@ -171,12 +182,61 @@ def _saved(path: Path, entries: Iterable[Entry], catalogue: Catalogue) -> Snapsh
     return MemorySnapshot(manifest, captures)
 
 
+def _as_printed(data: bytes) -> str:
+    """Without what a crash, log rotation, `cat`, a mail or a ticket adds. Every line keeps its number."""
+    text = decode_text(_HOLE.sub(b"", data)).replace("\0", "").replace("\ufeff", "")
+    return textwrap.dedent(_MAIL_QUOTE.sub("", text))
+
+
+def _split_by_prompt(file: SavedFile, catalogue: Catalogue) -> list[SavedFile]:
+    """A pasted terminal may have visited several hosts. Read as one, a later answer would hide an earlier."""
+    prompts = list(_TYPED.finditer(file.text)) if file.host is None and "@" in file.text else []
+    if len({each["host"] for each in prompts}) < 2:
+        return [file]
+    said: dict[str | None, list[str]] = {None: [file.text[: prompts[0].start()]]}
+    for prompt, end in zip(prompts, [*(each.start() for each in prompts[1:]), None], strict=True):
+        said.setdefault(prompt["host"], []).append(file.text[prompt.start() : end])
+    parts = [
+        SavedFile(f"{file.origin} ({host})" if host else file.origin, "".join(texts), host, file.fallback)
+        for host, texts in said.items()
+    ]
+    hosts = {part.host for part in parts if recognise([part], catalogue).captures}
+    # Where the same was typed and nothing came of it, the host is kept, to be unknown.
+    asked = {each["command"] for each in prompts if each["host"] in hosts} - {"exit", "logout"}
+    hosts |= {each["host"] for each in prompts if each["command"] in asked}
+    return [part for part in parts if part.host in hosts] or [file]
+
+
+def _refuse_folders_of_hosts(path: Path, files: list[SavedFile], found: Recognised) -> None:
+    """In `DAY/HOST/FILE`, DAY would be one node, where one host's output hides another's."""
+    hint = "give the folder that has a subfolder for each host, with one reading in each"
+    nodes = {each.name for each in found.captures}
+    for file in files:
+        if file.host in nodes and file.origin.count("/") > 1 and _DATE.fullmatch(file.host or ""):
+            raise InputError(f"{file.host} is a date, not a host; {hint}", path)
+    for capture in found.captures:
+        first: dict[tuple[str, str], str] = {}
+        for record in capture.records:
+            top, *below = record.origin.split("/", 2)
+            if top == capture.name and len(below) == 2:
+                folder, name = below
+                other = first.setdefault((record.command, _shape(name, folder)), record.origin)
+                if other.split("/")[1] != folder:
+                    twins = f"{other} and {record.origin} hold the same command's output"
+                    raise InputError(f"{twins}, so {top} is not one host; {hint}", path)
+
+
+def _shape(name: str, host: str) -> str:
+    """What the names of two hosts' files of one kind have in common."""
+    return re.sub(r"\d+", "0", name.replace(host, ""))
+
+
 def _silent_hosts(files: list[SavedFile], found: Recognised) -> Iterable[Capture]:
     """Hosts with no usable file, though another host's file of a like name is usable: the same was asked."""
 
     def shape(file: SavedFile) -> tuple[bool, str]:
-        name = file.origin.partition("/")[2].replace(file.host, "") if file.host else file.origin
-        return file.host is None, re.sub(r"\d+", "0", name)
+        name = file.origin.partition("/")[2] if file.host else file.origin
+        return file.host is None, _shape(name, file.host or "")
 
     nodes, unusable = {each.name for each in found.captures}, set(found.unrecognised)
     usable = [each for each in files if each.origin not in unusable]

@@ -251,3 +251,55 @@ def test_judging_in_place_under_other_terms_keeps_the_run(railcheck, run):
     assert (run / "previous/results.json").read_bytes() == before
     assert set(ports(railcheck("analyze", run / "previous", "--json")).values()) == {"pass"}
     assert railcheck("analyze", run).status == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        GOOD + "\ufeff" + ibstat("Down").replace("mlx5_0", "mlx5_2"),
+        "\0" * 4096 + BAD,
+        BAD.replace("CA 'mlx5_1", "\0" * 20 + "CA 'mlx5_1"),
+        "See below.\n" + "".join(f"> > {line}\n" for line in BAD.splitlines()),
+        "".join(f"{' ' * 40}{line}\n" for line in BAD.splitlines()),
+    ],
+    ids=["joined-windows-files", "rotated", "crashed", "mailed", "indented"],
+)
+def test_what_is_added_on_the_way_hides_no_port(railcheck, tmp_path, text):
+    (tmp_path / "a1").write_bytes(text.encode())
+    assert ports(railcheck("analyze", tmp_path / "a1", "--json")) == {"a1": "fail"}
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        (f"root@a2:~# ibstat\n{GOOD}", {"a1": "fail", "a2": "pass"}),
+        ("[root@a2 ~]# ibstat\nbash: ibstat: command not found\n", {"a1": "fail", "a2": "unknown"}),
+        ("", {"a1": "fail"}),
+    ],
+)
+def test_a_pasted_terminal_keeps_its_hosts_apart(railcheck, tmp_path, second, expected):
+    hop = "me@head:~$ ssh {}\n"
+    text = f"{hop.format('a1')}root@a1:~# ibstat\n{BAD}root@a1:~# exit\n{hop.format('a2')}{second}"
+    (tmp_path / "paste").write_text(text + "me@head:~$ exit\n")
+    ran = railcheck("analyze", tmp_path / "paste", "--json")
+    unseen = {x["node"]: "unknown" for x in ran.json["results"] if x["status"] == "unknown"}
+    assert ports(ran) | unseen == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["mon/a1/ibstat", "mon/a2/ibstat"], "mon/a1/ibstat and mon/a2/ibstat hold the same command's"),
+        (["mon/left/left.txt", "mon/right/right.txt"], "so mon is not one host"),
+        (["2026-03-01/a1/ibstat", "2026-03-02/a1/ibstat"], "2026-03-01 is a date, not a host"),
+    ],
+)
+def test_a_folder_of_hosts_is_not_read_as_one_host(railcheck, tmp_path, names, cause):
+    ran = railcheck("analyze", lay_out(tmp_path, dict(zip(names, (BAD, GOOD), strict=True))))
+    assert ran.status == 2 and cause in ran.stderr
+
+
+def test_a_hosts_folder_may_have_folders_of_its_own(railcheck, tmp_path):
+    log = "[    5.000000] NVRM: loading NVIDIA UNIX x86_64 Kernel Module\n"
+    files = {"a1/ib/ibstat": BAD, "a1/commands/kernel/dmesg": log, "a1/var/log/dmesg": log}
+    assert ports(railcheck("analyze", lay_out(tmp_path, files), "--json")) == {"a1": "fail"}
