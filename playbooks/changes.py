@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from railcheck.checks.facts.host.configuration import MARK as MARK
-from railcheck.checks.facts.host.configuration import MAX_FILE_BYTES
+from railcheck.checks.facts.host.configuration import MAX_FILE_BYTES, UNITS
 from railcheck.checks.facts.stack.settings import NAMES
 
 ABSENT, PRESENT = "absent", "present"
@@ -44,7 +44,6 @@ class Kind:
 _NAME = r"[A-Za-z0-9_][\w.@+-]{0,99}"
 _PCI = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 _DEVICE = rf"{_PCI} [0-9a-f]{{4}}:[0-9a-f]{{4}}"
-_UNITS = "/etc/systemd/system"
 _DROP_INS = (
     r"/etc/(?:default/grub\.d|modules-load\.d|security/limits\.d|sysctl\.d|tmpfiles\.d|udev/rules\.d"
     rf"|systemd/system(?:/(?:slurmd|pbs|containerd|crio|kubelet)\.service\.d)?)/(?:\w\w-)?railcheck-{_NAME}"
@@ -90,8 +89,8 @@ KINDS = {
         lambda path, state: ["mkdir", "-m", "755", path] if state == PRESENT else ["remove_folder", path],
     ),
     "link": Kind(
-        rf"{_UNITS}/multi-user\.target\.wants/railcheck-{_NAME}",
-        rf"absent|{_UNITS}/railcheck-{_NAME}",
+        rf"{UNITS}/multi-user\.target\.wants/railcheck-{_NAME}",
+        rf"absent|{UNITS}/railcheck-{_NAME}",
         lambda path, state: ["rm", "-f", path] if state == ABSENT else ["ln", "-sfn", state, path],
     ),
     "setting": Kind(

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from railcheck.checks.model.plural import counted
-from railcheck.checks.model.result import GRAVITY, PROBLEMS, Result
+from railcheck.checks.model.result import GRAVITY, PROBLEMS, REACHABLE, Result
 from railcheck.checks.topology.outline import Branch, Outlines, RootPort
 from railcheck.reports.comparison import Difference
 from railcheck.reports.digest import Digest
@@ -119,7 +119,7 @@ def next_command(run: Digest, folder: Path | None) -> str | None:
     if not run.causes:
         return f"railcheck explain {run.gaps[0].first.check}" if run.gaps else None
     first = run.causes[0].first
-    if first.check == "host.reachable" and first.component is None:
+    if first.check == REACHABLE and first.component is None:
         return shlex.join(["ssh", "-v", first.node, "true"])
     if run.drain:
         reason = f"Reason={first.check} {first.component or ''}".strip()

@@ -9,6 +9,7 @@ from railcheck.audit.workflows.conclude import Run, judge_all, write_run
 from railcheck.audit.workflows.parallel import map_in_order
 from railcheck.audit.workflows.progress import Progress
 from railcheck.checks.engine.judge import Judge
+from railcheck.checks.model.result import REACHABLE
 from railcheck.fakes.sim.cluster import Cluster
 from railcheck.fakes.sim.probes.faults import PROBE_FAULTS
 from railcheck.fakes.sim.simulator import capture_node, capture_rest, faults, manifest_of, plant_apart
@@ -69,6 +70,6 @@ def choose_faults(cluster: Cluster, asked: Sequence[str], probed: bool = False) 
     if len(asked) > len(cluster.machines):
         raise InputError(f"{len(asked)} faults need as many nodes")
     showcase = [each for each in fitting.values() if each.demo] or list(fitting.values())
-    showcase.sort(key=lambda each: (each.status != "fail", each.check == "host.reachable"))
+    showcase.sort(key=lambda each: (each.status != "fail", each.check == REACHABLE))
     room = max(1, len(cluster.machines) // NODES_PER_FAULT)
     return list(asked) or [each.name for each in showcase[:room]]

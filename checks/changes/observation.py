@@ -10,6 +10,7 @@ from railcheck.checks.model.result import (
     FLEET,
     GRAVITY,
     PROBLEMS,
+    REACHABLE,
     Result,
     ResultKey,
     Results,
@@ -18,8 +19,6 @@ from railcheck.checks.model.result import (
 )
 from railcheck.checks.model.snapshot import Source
 from railcheck.checks.model.vitals import Vitals
-
-REACHABLE = "host.reachable"
 
 Key = tuple[str, str, str | None, bool]
 """Check, node, component, and whether it is an `unknown`, which can stand beside a warning."""

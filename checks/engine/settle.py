@@ -4,10 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 
 from railcheck.checks.model.check import Check
-from railcheck.checks.model.result import GRAVITY, PROBLEMS, UNSETTLED, Result, Status, Verdict
+from railcheck.checks.model.result import GRAVITY, PROBLEMS, REACHABLE, UNSETTLED, Result, Status, Verdict
 from railcheck.inventory.waivers import Waiver
-
-REACHABLE = "host.reachable"
 
 
 def merge(results: Iterable[Result]) -> list[Result]:

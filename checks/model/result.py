@@ -15,6 +15,8 @@ RESULTS_SCHEMA = 1
 
 FLEET = "(fleet)"
 """The `node` of a result that belongs to no one node."""
+REACHABLE = "host.reachable"
+"""The check whose failure explains all that is unknown of a node."""
 
 
 class Status(str, Enum):

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from railcheck.checks.model.check import FAIL, Finding, check, passed, skipped, unknown
+from railcheck.checks.model.result import REACHABLE
 from railcheck.checks.model.snapshot import Capture, FailureKind, Manifest, Outcome
 
 # What happened, what to do, and whether the node itself is at fault. A wrong key or a broken jump
@@ -35,7 +36,7 @@ FAILURES: dict[FailureKind, tuple[str, str, bool]] = {
 }
 
 
-@check("host.reachable", severity=FAIL, fix="Make `ssh NODE true` work without a prompt.")
+@check(REACHABLE, severity=FAIL, fix="Make `ssh NODE true` work without a prompt.")
 def reachable(capture: Capture, manifest: Manifest) -> Iterator[Finding]:
     """The node answers, and none of our commands is stuck on it.
 
