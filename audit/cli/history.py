@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from railcheck.audit.cli.nightly_options import chosen_history, fleet_option, history_option, print_lines
-from railcheck.audit.cli.output import json_option, note, print_json
+from railcheck.audit.cli.history_options import chosen_history, fleet_option, history_option
+from railcheck.audit.cli.output import json_option, note, print_json, print_lines
 from railcheck.audit.cli.running import inventory_option
 
 CENTURY_DAYS = 36_500

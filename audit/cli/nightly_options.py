@@ -1,9 +1,8 @@
-"""The options that make an audit one of a series, and those that name a history."""
+"""The options that make an audit one of a series."""
 
 import functools
-import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,31 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from railcheck.audit.cli.output import console
+from railcheck.audit.cli.history_options import fleet_option, history_option
 from railcheck.audit.cli.paths import SideFile, UserPath
 
 if TYPE_CHECKING:
     from railcheck.audit.cli.nightly_run import NightlyRun
 
 T = TypeVar("T")
-
-STYLES = dict.fromkeys(["NEW", "WORSENED", "DRAINED", "STALE"], "bold red")
-STYLES |= dict.fromkeys(["FIXED", "SEEN", "RESUMED", "FRESH"], "bold green")
-STYLES |= dict.fromkeys(["FLAPPING", "LASTING", "UNSEEN", "UNCONFIRMED"], "bold yellow")
-
-history_option = click.option(
-    "--history",
-    type=SideFile(),
-    envvar="RAILCHECK_HISTORY",
-    help="The history. Default: history.sqlite in the state folder.",
-)
-fleet_option = click.option(
-    "--fleet",
-    metavar="NAME",
-    # Bytes that are not UTF-8 can be stored in neither the history nor the snapshot.
-    callback=lambda context, option, name: name and name.encode(errors="replace").decode(),
-    help="The fleet's name in the history. Default: the inventory's path.",
-)
 
 _OPTIONS = (
     click.option(
@@ -107,33 +88,3 @@ def nightly_options(function: Callable[..., T]) -> Callable[..., T]:
     for option in reversed(_OPTIONS):
         option(with_nightly)
     return with_nightly
-
-
-def chosen_history(
-    history: Path | None, fleet: str | None, inventory: Path | None
-) -> tuple[Path, str | None]:
-    """The history and the fleet that a reading command was pointed at."""
-    from railcheck.audit.store.history_file import default_history
-
-    if inventory and not fleet:
-        from railcheck.audit.workflows.history import fleet_name
-        from railcheck.audit.workflows.site import load_site
-
-        fleet = fleet_name(load_site(inventory, needs_hosts=False).inventory.nightly.name, inventory)
-    return history or default_history(), fleet
-
-
-def print_lines(lines: Iterable[str]) -> None:
-    """Lines that are already printable. A terminal gets their leading words in colour."""
-    if not sys.stdout.isatty():
-        sys.stdout.write("".join(f"{line}\n" for line in lines))
-        sys.stdout.flush()
-        return
-    from rich.text import Text
-
-    terminal = console()
-    for line in lines:
-        text = Text(line)
-        for word, style in STYLES.items():
-            text.highlight_regex(rf"(?:^|(?<=^.{{10}}  )){word}\b", style)
-        terminal.print(text, soft_wrap=True)

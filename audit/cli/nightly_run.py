@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from railcheck.audit.cli import running
-from railcheck.audit.cli.nightly_options import NightlyOptions, print_lines
-from railcheck.audit.cli.output import note, print_json
+from railcheck.audit.cli.nightly_options import NightlyOptions
+from railcheck.audit.cli.output import note, print_json, print_lines
 from railcheck.audit.notify import Webhook
 from railcheck.audit.store.history_file import HistoryError, default_history
 from railcheck.audit.store.locks import LockedError

@@ -1,12 +1,17 @@
 """Where commands print: reports on stdout, all else on stderr."""
 
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import click
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+_STYLES = dict.fromkeys(["NEW", "WORSENED", "DRAINED", "STALE"], "bold red")
+_STYLES |= dict.fromkeys(["FIXED", "SEEN", "RESUMED", "FRESH"], "bold green")
+_STYLES |= dict.fromkeys(["FLAPPING", "LASTING", "UNSEEN", "UNCONFIRMED"], "bold yellow")
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document on stdout, all else on stderr."
@@ -32,3 +37,19 @@ def note(message: str) -> None:
     from railcheck.reports.text import printable
 
     click.echo(printable(message), err=True)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """Lines that are already printable. A terminal gets their leading words in colour."""
+    if not sys.stdout.isatty():
+        sys.stdout.write("".join(f"{line}\n" for line in lines))
+        sys.stdout.flush()
+        return
+    from rich.text import Text
+
+    terminal = console()
+    for line in lines:
+        text = Text(line)
+        for word, style in _STYLES.items():
+            text.highlight_regex(rf"(?:^|(?<=^.{{10}}  )){word}\b", style)
+        terminal.print(text, soft_wrap=True)
