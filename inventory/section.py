@@ -3,16 +3,27 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, GetJsonSchemaHandler
+from pydantic_core import CoreSchema
+
+from railcheck.inventory.attribute_docs import attribute_docs
 
 SectionT = TypeVar("SectionT", bound="Section")
 
 
 class Section(BaseModel):
     # Deferred, so that a command pays only for the models that it uses.
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True, allow_inf_nan=False
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """With the fields' docstrings. Pydantic's option for that would read the source at every start."""
+        schema = handler(core)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for name, text in attribute_docs(cls).items():
+            if name in cls.model_fields and (key := cls.model_fields[name].alias or name) in properties:
+                properties[key]["description"] = text
+        return schema
 
     def model_copy(
         self: SectionT, *, update: Mapping[str, Any] | None = None, deep: bool = False
