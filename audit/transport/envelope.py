@@ -44,6 +44,7 @@ sleep {seconds} >/dev/null 2>&1 9<&- & rc_timer=$!
   (eval {script})
   printf '%s\n' "{token}-out-end $?"; printf '%s\n' {token}-err-end >&2
   kill -9 $rc_timer
+  printf '%{padding}s' ''
 }} 9<&- & rc_job=$!
 exec >/dev/null 2>&1
 wait $rc_timer; rc_ending=$?
@@ -63,8 +64,11 @@ exit 0
 _TETHER = "{ read -r _ <&9; kill $rc_timer; } >/dev/null 2>&1 & rc_tether=$!"
 
 
-def wrap(script: str, token: str, timeout_s: float, tethered: bool) -> bytes:
-    """The text for `sh -s`. It is one compound command, so `sh` runs nothing until it has all of it."""
+def wrap(script: str, token: str, timeout_s: float, tethered: bool, padding_bytes: int = 0) -> bytes:
+    """The text for `sh -s`. It is one compound command, so `sh` runs nothing until it has all of it.
+
+    Padding follows the end marks, and wakes a reader that waits for a whole burst.
+    """
     title = script.partition("\n")[0]
     return _ENVELOPE.format(
         title=title if title.startswith("#") else "#",  # By this a fake node knows what it is asked to run.
@@ -72,6 +76,7 @@ def wrap(script: str, token: str, timeout_s: float, tethered: bool) -> bytes:
         seconds=math.ceil(timeout_s) + GRACE_S,
         tether=_TETHER if tethered else "rc_tether=",
         token=token,
+        padding=padding_bytes or "",
         script=shlex.quote(script),
     ).encode(errors="replace")
 

@@ -6,6 +6,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Protocol
 
 from railcheck.audit.transport.base import Completed, OnOutput
@@ -80,20 +81,37 @@ class Exchange(Stoppable):
     ) -> None:
         super().__init__()
         token = f"@{secrets.token_hex(12)}"
-        self.payload = wrap(script, token, timeout_s, tethered)
+        self._wrap = partial(wrap, script, token, timeout_s, tethered)
         self.deadline = time.monotonic() + timeout_s
         self._stdout, self._stderr = MarkedStream(f"{token}-out"), MarkedStream(f"{token}-err")
         self._on_output = on_output
         self._max_output_bytes = max_output_bytes
         self._received_bytes = 0
 
+    def payload(self, padding_bytes: int = 0) -> bytes:
+        self._received_bytes = -padding_bytes
+        return self._wrap(padding_bytes)
+
+    @property
+    def watched(self) -> bool:
+        """Whether someone wants the output as it comes."""
+        return self._on_output is not None
+
     @property
     def started(self) -> bool:
         return self._stdout.begun
 
     @property
+    def printing(self) -> bool:
+        return self._stdout.begun and self._stdout.ending is None
+
+    @property
+    def complete(self) -> bool:
+        return self._stdout.ending is not None and self._stderr.ending is not None
+
+    @property
     def over(self) -> bool:
-        return self.stopped.is_set() or None not in (self._stdout.ending, self._stderr.ending)
+        return self.stopped.is_set() or self.complete
 
     @property
     def noise(self) -> str:

@@ -47,7 +47,7 @@ def carry_through(
 
 def _pump(process: "subprocess.Popen[bytes]", exchange: Exchange) -> None:
     assert process.stdin and process.stdout and process.stderr
-    unsent = memoryview(exchange.payload)
+    unsent = memoryview(exchange.payload())
     os.set_blocking(process.stdin.fileno(), False)
     with selectors.PollSelector() as selector:
         selector.register(process.stdin, selectors.EVENT_WRITE)

@@ -12,6 +12,7 @@ from railcheck.audit.transport.base import OnOutput
 from railcheck.audit.transport.envelope import REMOTE_COMMAND
 from railcheck.audit.transport.exchange import CANCELLED, Exchange, NotReachedError, Stoppable, tries
 from railcheck.audit.transport.ssh import routes
+from railcheck.audit.transport.ssh.bursts import BURST_BYTES, BurstSocket
 from railcheck.audit.transport.ssh.config import SshConfig
 from railcheck.audit.transport.ssh.keys import Keyring
 from railcheck.audit.transport.ssh.known_hosts import KnownHosts, OtherKindKnownError
@@ -55,7 +56,7 @@ class SshCarrier:
         client, route = self._connect(target, exchange, settings.connect_timeout_s)
         try:
             with exchange.interruptible(route.cut), _broken_connection_ends_it(client, exchange):
-                _converse(client, exchange)
+                _converse(client, route, exchange)
         finally:
             hang_up(route)
 
@@ -151,21 +152,38 @@ class _Tap(BufferedPipe):  # type: ignore[type-arg]
             self._take(data)
         except Exception as error:  # Paramiko would take it for a broken connection.
             self.error = error
-        if self.error or self._exchange.over:
+        if self.error or self._exchange.complete:
             self._ended.set()
 
     def close(self) -> None:
         self._ended.set()
 
 
-def _converse(client: Client, exchange: Exchange) -> None:
+class _Drain(BufferedPipe):  # type: ignore[type-arg]
+    def feed(self, data: bytes) -> None:
+        pass
+
+
+def _converse(client: Client, route: Route, exchange: Exchange) -> None:
+    bursts = route.socket if isinstance(route.socket, BurstSocket) and not exchange.watched else None
+
+    def take_stdout(data: bytes) -> None:
+        exchange.take_stdout(data)
+        if bursts:
+            bursts.expects_burst = exchange.printing
+
     channel, ended = client.open_session(WINDOW_BYTES), threading.Event()
-    channel.in_buffer = stdout = _Tap(exchange.take_stdout, exchange, ended)
+    channel.in_buffer = stdout = _Tap(take_stdout, exchange, ended)
     channel.in_stderr_buffer = _Tap(exchange.take_stderr, exchange, ended)
-    channel.exec_command(REMOTE_COMMAND)
-    with contextlib.suppress(OSError):  # A shell that has already left may have said why.
-        channel.sendall(exchange.payload)
-    with exchange.interruptible(ended.set):
-        ended.wait()
+    try:
+        channel.exec_command(REMOTE_COMMAND)
+        with contextlib.suppress(OSError):  # A shell that has already left may have said why.
+            channel.sendall(exchange.payload(BURST_BYTES if bursts else 0))
+        # Output may still lie in a socket that is read in bursts. Once cut, it is read to its end.
+        with contextlib.nullcontext() if bursts else exchange.interruptible(ended.set):
+            ended.wait()
+    finally:
+        # Paramiko's objects live until the next garbage collection, and would keep the output with them.
+        channel.in_buffer = channel.in_stderr_buffer = _Drain()
     if stdout.error:
         raise stdout.error

@@ -18,6 +18,7 @@ from paramiko.packet import Packetizer
 
 from railcheck.audit.transport.diagnose import diagnose, diagnose_through_proxy, was_shed
 from railcheck.audit.transport.exchange import NotReachedError, Stoppable
+from railcheck.audit.transport.ssh.bursts import BurstSocket
 from railcheck.audit.transport.ssh.target import Target
 from railcheck.checks.model.snapshot import FailureKind
 
@@ -49,7 +50,16 @@ class Route:
     """Why no greeting came."""
 
 
-class _UntimedPacketizer(Packetizer):
+class _Packetizer(Packetizer):
+    def __init__(self, sock: Any) -> None:
+        super().__init__(sock)
+        self._bursts = sock if isinstance(sock, BurstSocket) else None
+
+    def read_message(self) -> tuple[int, paramiko.Message]:
+        if self._bursts:
+            self._bursts.await_burst()
+        return super().read_message()
+
     def start_handshake(self, timeout: float) -> None:
         """The login has its own deadline. This timer would be a thread, cancelled anew for each packet."""
 
@@ -64,7 +74,7 @@ class Client(paramiko.Transport):
         self._sending = threading.Lock()
         self._closed_channels: set[bytes] = set()
         """By the server's numbers, as they are sent."""
-        super().__init__(sock, packetizer_class=_UntimedPacketizer)
+        super().__init__(sock, packetizer_class=_Packetizer)
 
     @property
     def preferred_keys(self) -> tuple[str, ...]:
@@ -127,7 +137,7 @@ def direct(target: Target, work: Stoppable, timeout_s: float) -> Route:
 
 
 def _connect(family: int, address: Any, work: Stoppable, timeout_s: float) -> socket.socket:
-    sock = socket.socket(family, socket.SOCK_STREAM)
+    sock = BurstSocket(family, socket.SOCK_STREAM)
     try:
         sock.settimeout(timeout_s)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
