@@ -17,6 +17,13 @@ class Difference:
     there: str
 
 
+@dataclass(frozen=True)
+class Against:
+    node: str
+    reference: str
+    differences: list[Difference]
+
+
 def compare(results: Results, node: str, reference: Results, other: str) -> list[Difference]:
     here, there = _worst(results, node), _worst(reference, other)
     statuses = [

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import Console
@@ -11,7 +10,7 @@ from rich.text import Text
 from railcheck.checks.model.plural import counted
 from railcheck.checks.model.result import GRAVITY, PROBLEMS, REACHABLE, Result
 from railcheck.checks.topology.outline import Branch, Outlines, RootPort
-from railcheck.reports.comparison import Difference
+from railcheck.reports.comparison import Against
 from railcheck.reports.digest import Digest
 from railcheck.reports.terminal import (
     STYLES,
@@ -31,13 +30,6 @@ OTHER_CAUSES = 3
 GAPS = 3
 DIFFERENCES = 4
 EVIDENCE_LINES = 3
-
-
-@dataclass(frozen=True)
-class Against:
-    node: str
-    reference: str
-    differences: list[Difference]
 
 
 def print_triage(

@@ -5,7 +5,8 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
@@ -14,6 +15,7 @@ from railcheck import __version__
 
 EXIT_BAD_INPUT = 2
 EXIT_INTERNAL = 4
+ALLOCATIONS_BETWEEN_COLLECTIONS = 250_000
 
 # Each name is a module beside this one that defines `command`. The summaries are here so that
 # `--help` imports none of them.
@@ -105,6 +107,16 @@ def _complain(message: str) -> None:
     click.echo("railcheck: " + "\n".join(map(printable, message.split("\n"))), err=True)
 
 
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """For a process's whole life. Imports and results are many objects and little garbage."""
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.freeze()  # An ending process need not look for any.
+
+
 def main() -> NoReturn:
     # Cron and systemd stop a job with these; they get the same clean-up as Ctrl-C.
     for stop in (signal.SIGTERM, signal.SIGHUP):
@@ -113,8 +125,5 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    # Imports make many objects and no garbage, and an ending process need not look for any.
-    gc.set_threshold(50_000)
-    status = run()
-    gc.freeze()
-    sys.exit(status)
+    with rare_collections():
+        sys.exit(run())

@@ -59,8 +59,6 @@ def command(
     from railcheck.audit.workflows.audit import AuditRequest, audit
     from railcheck.audit.workflows.site import load_site
     from railcheck.inventory.hosts import expand
-    from railcheck.reports.digest import digest
-    from railcheck.reports.triage import print_triage
 
     names = list(dict.fromkeys(name for each in hosts for name in expand(each)))
     if local and len(names) > 1:
@@ -105,6 +103,9 @@ def command(
     run.results.publish("against", comparisons)
     if as_json or len(names) > MAX_NODES_DRAWN:
         return running.show_run(run, as_json, verbose)
+    from railcheck.reports.digest import digest
+    from railcheck.reports.triage import print_triage
+
     print_triage(console(), digest(run.results), comparisons, run.folder, verbose)
     return running.finish(run)
 

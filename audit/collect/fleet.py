@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from railcheck.audit.collect.frames import Frames
+from railcheck.audit.collect.preview import Preview, Previewer
 from railcheck.audit.collect.script import collector_script, max_stdout_bytes, steps_of
 from railcheck.audit.transport.base import Transport
 from railcheck.audit.transport.choose import affordable_concurrency
@@ -32,7 +33,11 @@ class Collector:
         self._deadline = time.monotonic() + (self._settings.deadline_s or float("inf"))
 
     def nodes(
-        self, nodes: Iterable[Node], commands: Iterable[Command], on_capture: Callable[[Capture], object]
+        self,
+        nodes: Iterable[Node],
+        commands: Iterable[Command],
+        on_capture: Callable[[Capture], object],
+        preview: Preview | None = None,
     ) -> None:
         """Call `on_capture` once for each node as it finishes, from several threads at once.
 
@@ -48,7 +53,7 @@ class Collector:
         def work() -> None:
             try:
                 while not stopping.is_set():
-                    on_capture(self.one(waiting.get_nowait(), asked))
+                    on_capture(self.one(waiting.get_nowait(), asked, preview))
             except queue.Empty:
                 endings.put(None)
             except BaseException as error:
@@ -68,7 +73,7 @@ class Collector:
             _join(workers, time.monotonic() + WIND_DOWN_S)
             raise
 
-    def one(self, node: Node, commands: Iterable[Command]) -> Capture:
+    def one(self, node: Node, commands: Iterable[Command], preview: Preview | None = None) -> Capture:
         if isinstance(self._transport, ReplayTransport):
             return self._transport.answer(node, commands)
         settings = self._connection.over(node.ssh)
@@ -84,6 +89,7 @@ class Collector:
             node,
             collector_script(steps, settings.sudo, token),
             min(allowed_s, left_s),
+            on_output=Previewer(preview, node.name, steps, token).take if preview else None,
             max_output_bytes=OUTPUTS_AT_THE_LIMIT * max_stdout_bytes(steps),
         )
         frames, failure = Frames(done.stdout, token), done.failure

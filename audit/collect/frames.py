@@ -33,18 +33,24 @@ class Frames:
     def __init__(self, output: str, token: str) -> None:
         self._token = token
         self._frames: dict[str, Frame] = {}
+        self._booted = 0.0
         self.finished = False
-        booted = 0.0
-        for piece in output.split(f"{token} frame ")[1:]:
-            whole, end, _ = piece.rpartition(f"{token} end\n")
+        self.add(output)
+
+    def add(self, output: str) -> None:
+        """More output, from where the last frame ended."""
+        end_mark = f"{self._token} end\n"
+        for piece in output.split(f"{self._token} frame ")[1:]:
+            whole, end, _ = piece.rpartition(end_mark)
             header, _, text = whole.partition("\n")
             if not end:
                 continue
             if clock := _CLOCK.fullmatch(header):
-                booted = float(clock[1]) - float(clock[2])
+                self._booted = float(clock[1]) - float(clock[2])
             elif match := _HEADER.fullmatch(header):
                 kind, key, began, ended, as_root = match.groups()
-                started, duration_s = round(booted + float(began), 2), round(float(ended) - float(began), 2)
+                started = round(self._booted + float(began), 2)
+                duration_s = round(float(ended) - float(began), 2)
                 self._frames.setdefault(key, Frame(kind, text, started, duration_s, as_root == "1"))
             self.finished = self.finished or header == "finished"
 

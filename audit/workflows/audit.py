@@ -1,6 +1,8 @@
 """An audit: read every node, then every subnet, and judge."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -9,6 +11,7 @@ from typing import Literal
 
 from railcheck import __version__
 from railcheck.audit.collect.fleet import Collector
+from railcheck.audit.collect.preview import Preview
 from railcheck.audit.collect.subnets import Seat, collect_subnets, seats_on
 from railcheck.audit.store.runs import new_run_folder
 from railcheck.audit.store.snapshots import SnapshotFolder
@@ -20,7 +23,11 @@ from railcheck.audit.workflows.counters import EarlierCounters, find_previous
 from railcheck.audit.workflows.progress import Progress
 from railcheck.audit.workflows.site import Site
 from railcheck.checks.engine.judge import Judge
+from railcheck.checks.facts.fabric.host_ports import host_ports
 from railcheck.checks.model.snapshot import Capture, Manifest, Scope
+
+FEW_NODES = 8
+"""Watching output as it comes costs the controller more, and in a fleet would save little."""
 
 
 @dataclass(frozen=True)
@@ -55,30 +62,63 @@ class Audit:
         self._seats: dict[str, list[Seat]] = {}
 
     def read_nodes(self, names: list[str]) -> None:
+        self._read_nodes(names, self._note_seats)
+
+    def read_subnets(self) -> None:
+        """Each subnet that the nodes read so far have a port in."""
+        if any(self._seats.values()):
+            with self.progress("Reading the fabric", 1):
+                self._read_subnets(self._seats)
+
+    def read_nodes_and_subnets(self, names: list[str]) -> None:
+        """For a few nodes the second round starts once their ports are known, and so overlaps the first."""
+        settings = (self.request.connection.over(self.judge.inventory.node(name).ssh) for name in names)
+        # Slurm would have the second round wait for the node that the first one holds.
+        if not 0 < len(names) <= FEW_NODES or any(each.transport == "slurm" for each in settings):
+            self.read_nodes(names)
+            self.read_subnets()
+            return
+        lock, sweeps = threading.Lock(), list[Future[None]]()
+
+        def note_seats(capture: Capture) -> None:
+            with lock:
+                self._note_seats(capture)
+                if not sweeps and self._seats.keys() >= set(names):
+                    sweeps.append(sweeper.submit(self._read_subnets, dict(self._seats)))
+
+        ports = frozenset(each.name for each in self.judge.catalogue.commands_of(host_ports.function))
+        with ThreadPoolExecutor(1) as sweeper:
+            try:
+                self._read_nodes(names, note_seats, Preview(ports, note_seats))
+                with self.progress("Reading the fabric", 1):
+                    sweeps[0].result()
+            except BaseException:
+                self.transport.cancel()
+                raise
+
+    def conclude(self) -> Run:
+        return write_run(self.snapshot.run, judge_all(self.judge, self.progress))
+
+    def _read_nodes(
+        self, names: list[str], on_stored: Callable[[Capture], None], preview: Preview | None = None
+    ) -> None:
         nodes = [self.judge.inventory.node(name) for name in names]
         commands = self.judge.catalogue.commands(Scope.NODE, self.judge.checks)
         with self.progress("Reading nodes", len(nodes)) as tick:
 
             def store(capture: Capture) -> None:
                 self._store(capture)
-                self._note_seats(capture)
+                on_stored(capture)
                 tick()
 
-            self.collector.nodes(nodes, commands, store)
+            self.collector.nodes(nodes, commands, store, preview)
 
-    def read_subnets(self) -> None:
-        """Each subnet that the nodes read so far have a port in."""
-        seats = [seat for name in sorted(self._seats) for seat in self._seats[name]]
-        if not seats:
-            return
-        earlier = self.earlier.previous
+    def _read_subnets(self, seats_by_node: dict[str, list[Seat]]) -> None:
+        seats = [seat for name in sorted(seats_by_node) for seat in seats_by_node[name]]
+        earlier = self.earlier.previous if seats else None
         names = earlier.names(Scope.SUBNET) if earlier else []
         labels = {name: earlier.read(Scope.SUBNET, name).labels for name in names if earlier}
-        with self.progress("Reading the fabric", 1):
-            collect_subnets(self.collector, seats, self._subnet_commands, self._store, labels)
-
-    def conclude(self) -> Run:
-        return write_run(self.snapshot.run, judge_all(self.judge, self.progress))
+        collect_subnets(self.collector, seats, self._subnet_commands, self._store, labels)
 
     def _note_seats(self, capture: Capture) -> None:
         node = self.judge.inventory.node(capture.name)
@@ -108,8 +148,7 @@ def start_audit(
 
 def audit(request: AuditRequest, progress: Progress) -> Run:
     with start_audit(request, progress) as running, preparing_reports():
-        running.read_nodes(request.nodes)
-        running.read_subnets()
+        running.read_nodes_and_subnets(request.nodes)
     return running.conclude()
 
 

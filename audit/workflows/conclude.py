@@ -1,5 +1,6 @@
 """The end of every job: judge a snapshot and write its reports."""
 
+import importlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from railcheck.audit.store.files import write_atomically
 from railcheck.audit.store.runs import ACCEPTANCE_FILES, REPORT_FILES, save_results
-from railcheck.audit.workflows.parallel import map_in_order, rare_collections
+from railcheck.audit.workflows.parallel import map_in_order
 from railcheck.audit.workflows.progress import Progress, silent
 from railcheck.checks.engine.judge import Judge, NodeOutcome
 from railcheck.checks.model.result import Results
@@ -24,7 +25,6 @@ class Run:
     folder: Path | None
 
 
-@rare_collections()
 def judge_all(judge: Judge, progress: Progress = silent) -> Results:
     names = judge.manifest.nodes
 
@@ -39,8 +39,8 @@ def judge_all(judge: Judge, progress: Progress = silent) -> Results:
 
 @contextmanager
 def preparing_reports() -> Iterator[None]:
-    """Compile the reports' templates while this block waits for nodes."""
-    timer = threading.Timer(LOGIN_S, _compile_templates)
+    """Load the reports' code, templates and playbooks while this block waits for nodes."""
+    timer = threading.Timer(LOGIN_S, _prepare_reports)
     timer.start()
     try:
         yield
@@ -49,14 +49,17 @@ def preparing_reports() -> Iterator[None]:
         timer.join()  # Judging forks, and must not inherit an import's lock.
 
 
-def _compile_templates() -> None:
+def _prepare_reports() -> None:
+    from railcheck.playbooks.book import playbooks
     from railcheck.reports.templating import html_templates, markdown_templates
 
+    for module in ("html", "markdown", "triage"):
+        importlib.import_module(f"railcheck.reports.{module}")
+    playbooks()
     markdown_templates().get_template("report.md.j2")
     html_templates().get_template("html/report.html.j2")
 
 
-@rare_collections()
 def write_run(folder: Path, results: Results) -> Run:
     save_results(folder, results)
     for name in REPORT_FILES:

@@ -5,7 +5,6 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 A = TypeVar("A")
@@ -13,20 +12,8 @@ R = TypeVar("R")
 
 ITEMS_PER_WORKER = 32
 MAX_WORKERS = 8
-ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 _work: Callable[[Any], Any]
-
-
-@contextmanager
-def rare_collections() -> Iterator[None]:
-    """Spare the cycle collector its walks over millions of objects that are all still in use."""
-    usual = gc.get_threshold()
-    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def map_in_order(

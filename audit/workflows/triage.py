@@ -17,9 +17,8 @@ from railcheck.checks.model.result import Results
 from railcheck.checks.model.snapshot import PREVIOUS_RUN, Scope
 from railcheck.checks.topology.outline import Outlines
 from railcheck.inventory.errors import InputError
-from railcheck.reports.comparison import compare
+from railcheck.reports.comparison import Against, compare
 from railcheck.reports.text import printable
-from railcheck.reports.triage import Against
 
 
 def against_peer(
