@@ -12,6 +12,8 @@ REMOTE_COMMAND = "exec sh -s"
 
 GRACE_S = 2
 MAX_NOISE_BYTES = 8192
+MAX_LISTINGS = 16
+"""What runs under sudo cannot be frozen, and so may never stand still."""
 
 # Reads /proc/PID/stat, never cmdline or environ, which block on a process that is stuck in a driver.
 # A process names itself, so its id is taken from the file's name and its fields from after the last ")".
@@ -24,15 +26,15 @@ rc_processes() {
     '"$1"
 }
 rc_descendants() {
-  rc_processes '{ parent[pid] = $2 }
-    END { for (p in parent) {
-      for (q = p; q in parent && q != a && q != b && steps++ < 1e7;) q = parent[q]
+  rc_processes '{ parent[pid] = $2; listed[++count] = pid }
+    END { for (n = 1; n <= count; n++) {
+      for (q = p = listed[n]; q in parent && q != a && q != b && steps++ < 1e7;) q = parent[q]
       if (q == a && p != a) print p, -p } }' "$1" "$2"
 }
 """
 
 # `wait` on the timer tells the three endings apart: 0 time is up, 143 the controller left, 137 finished.
-# The family is frozen before it is listed for the last time, so that no new child slips out.
+# The family is frozen and listed until the list stays the same, so that no new child slips out.
 _ENVELOPE = r"""{title}
 {{
 {functions}
@@ -51,10 +53,10 @@ wait $rc_timer; rc_ending=$?
 kill -9 $rc_tether
 if [ $rc_ending != 137 ]; then
   rc_family=$rc_job
-  while
-    kill -STOP $rc_family; rc_size=${{#rc_family}}; rc_family="$rc_job $(rc_descendants $rc_job)"
-    [ ${{#rc_family}} -gt $rc_size ]
-  do :; done
+  for _ in {listings}; do
+    kill -STOP $rc_family; rc_frozen=$rc_family; rc_family="$rc_job $(rc_descendants $rc_job)"
+    [ "$rc_family" = "$rc_frozen" ] && break
+  done
   kill -TERM $rc_family; kill -CONT $rc_family; sleep 1; kill -9 $rc_family
 fi
 wait
@@ -76,6 +78,7 @@ def wrap(script: str, token: str, timeout_s: float, tethered: bool, padding_byte
         seconds=math.ceil(timeout_s) + GRACE_S,
         tether=_TETHER if tethered else "rc_tether=",
         token=token,
+        listings="- " * MAX_LISTINGS,
         padding=padding_bytes or "",
         script=shlex.quote(script),
     ).encode(errors="replace")

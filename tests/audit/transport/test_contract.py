@@ -1,6 +1,8 @@
 """What every transport promises, tried on each."""
 
+import os
 import secrets
+import shutil
 import subprocess
 import sys
 import threading
@@ -101,6 +103,29 @@ def test_the_node_keeps_the_deadline_when_it_never_hears_of_the_controllers_end(
         node.stdin.flush()
         assert node.wait(60) == 0
         assert_nothing_left(mark)
+
+
+def test_a_child_born_while_its_family_is_listed_is_stopped_too(tmp_path, mark):
+    """Others end meanwhile, so that the family does not grow. Each listing lets one more generation start."""
+    shim = tmp_path / "grep"
+    shim.write_text(
+        f'#!/bin/sh\n{shutil.which("grep")} "$@"\n'
+        "for turn in 1 2; do [ -e go$turn ] && continue; : > go$turn; sleep 0.5; break; done\n"
+    )
+    shim.chmod(0o755)
+    script = (
+        f"export MARK={mark}; after() {{ until [ -e $1 ]; do :; done; }}\n"
+        "{ after go1 & after go1 & wait; sleep 300; } &\n"
+        "{ after go1 & after go1 & after go1 & wait; (after go2; sleep 100 & wait) & wait; } &\n"
+        "echo ready; wait"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    with subprocess.Popen(["sh", "-s"], cwd=tmp_path, env=environment, **pipes) as node:
+        node.stdin.write(wrap(script, "token", 60, tethered=True))
+        node.stdin.flush()
+        assert b"ready\n" in iter(node.stdout.readline, b"")
+    assert_nothing_left(mark)
 
 
 def test_a_script_that_arrives_in_part_does_not_run(tmp_path):
