@@ -81,8 +81,7 @@ class LiveTransport(Transport):
         thread = threading.Thread(target=carry, daemon=True)
         try:
             thread.start()
-            if not exchange.stopped.wait(timeout_s):
-                exchange.stop(Failure("timeout", f"it did not finish within {timeout_s:g} s"))
+            exchange.supervise(settings.connect_timeout_s)
             thread.join(WIND_DOWN_S)
         except BaseException:
             exchange.stop(CANCELLED)

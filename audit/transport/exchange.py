@@ -83,10 +83,29 @@ class Exchange(Stoppable):
         token = f"@{secrets.token_hex(12)}"
         self._wrap = partial(wrap, script, token, timeout_s, tethered)
         self.deadline = time.monotonic() + timeout_s
+        self._limits = [(self.deadline, Failure("timeout", f"it did not finish within {timeout_s:g} s"))]
         self._stdout, self._stderr = MarkedStream(f"{token}-out"), MarkedStream(f"{token}-err")
         self._on_output = on_output
         self._max_output_bytes = max_output_bytes
         self._received_bytes = 0
+
+    @contextlib.contextmanager
+    def within(self, timeout_s: float, failure: Failure) -> Iterator[None]:
+        """Kept by the thread in `supervise`, which spares each node a timer's."""
+        self._limits.append((time.monotonic() + timeout_s, failure))
+        try:
+            yield
+        finally:
+            self._limits.pop()
+
+    def supervise(self, shortest_limit_s: float) -> None:
+        """Wait until it has stopped, and stop it when its time, or that of a `within` block, is up."""
+        while True:
+            until, failure = min(self._limits.copy(), key=lambda limit: limit[0])
+            if (left_s := until - time.monotonic()) <= 0:
+                self.stop(failure)
+            if self.stopped.wait(min(left_s, shortest_limit_s)):
+                return
 
     def payload(self, padding_bytes: int = 0) -> bytes:
         self._received_bytes = -padding_bytes
@@ -122,19 +141,20 @@ class Exchange(Stoppable):
         self._stdout.noise = self._stderr.noise = b""
 
     def take_stdout(self, data: bytes) -> None:
-        self._count(data)
-        if (own := self._stdout.feed(data)) and self._on_output and not self.stopped.is_set():
+        own = self._stdout.feed(data) if self._admits(data) else b""
+        if own and self._on_output and not self.stopped.is_set():
             self._on_output(own)
 
     def take_stderr(self, data: bytes) -> None:
-        self._count(data)
-        self._stderr.feed(data)
+        if self._admits(data):
+            self._stderr.feed(data)
 
-    def _count(self, data: bytes) -> None:
+    def _admits(self, data: bytes) -> bool:
         self._received_bytes += len(data)
         if self._received_bytes > self._max_output_bytes:
             detail = f"its output passed the limit of {self._max_output_bytes / 2**20:g} MiB"
             self.stop(Failure("not-seen" if self.started else "shell", detail))
+        return self._received_bytes <= self._max_output_bytes
 
     def result(self) -> Completed:
         stdout, stderr = (each.text.decode(errors="replace") for each in (self._stdout, self._stderr))

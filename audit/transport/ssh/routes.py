@@ -24,6 +24,7 @@ from railcheck.checks.model.snapshot import FailureKind
 
 BROKEN = (paramiko.SSHException, EOFError, OSError, InvalidTag)
 """What a broken connection raises. Paramiko passes on the cipher's own error for a garbled packet."""
+ANSWER_POLL_S = 2
 
 _KIND_OF_ERRNO: dict[int | None, FailureKind] = {
     errno.ECONNREFUSED: "refused",
@@ -64,6 +65,12 @@ class _Packetizer(Packetizer):
         """The login has its own deadline. This timer would be a thread, cancelled anew for each packet."""
 
 
+class _Answer(threading.Event):
+    def wait(self, timeout: float | None = None) -> bool:
+        """Paramiko would look ten times a second, though it sets this when the connection ends too."""
+        return super().wait(ANSWER_POLL_S)
+
+
 class Client(paramiko.Transport):
     """Paramiko's transport, with what it does not let a caller choose or learn, and without one race."""
 
@@ -79,6 +86,18 @@ class Client(paramiko.Transport):
     @property
     def preferred_keys(self) -> tuple[str, ...]:
         return self._host_key_algorithms
+
+    def start_client(self, event: threading.Event | None = None, timeout: float | None = None) -> None:
+        super().start_client(negotiated := _Answer())
+        while not negotiated.wait() and self.is_active():
+            pass
+        if not self.is_active():
+            raise self.get_exception() or paramiko.SSHException("the negotiation failed")
+
+    def auth_publickey(self, username: str, key: paramiko.PKey, event: Any = None) -> list[str]:
+        super().auth_publickey(username, key, answered := _Answer())
+        assert self.auth_handler
+        return self.auth_handler.wait_for_response(answered)
 
     def last_refusal(self) -> str:
         """The server's reason for refusing the channel that this thread last asked for."""
