@@ -1,7 +1,7 @@
 """Collection through a real sshd, beside pdsh, clush, Ansible and bare ssh.
 
     python -m benchmarks.collect fleet --nodes 256
-    python -m benchmarks.collect ansible --nodes 4
+    python -m benchmarks.collect ansible --nodes 32
     python -m benchmarks.collect triage
 
 The nodes are simulated HGX H100s behind one sshd on this machine, so their work competes with the
@@ -19,28 +19,26 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from railcheck.audit.collect.fleet import Collector
+from benchmarks.collect_only import PATIENCE_S
 from railcheck.audit.collect.script import collector_script, steps_of
-from railcheck.audit.store.snapshots import SnapshotFolder
-from railcheck.audit.transport.choose import open_transport
 from railcheck.audit.transport.overrides import Connection
 from railcheck.checks.engine.catalogue import builtin
 from railcheck.checks.model.command import EACH, Command
-from railcheck.checks.model.snapshot import Capture, Manifest, Outcome, Scope
+from railcheck.checks.model.snapshot import Outcome, Scope
 from railcheck.inventory.model import Inventory
 
 SAME_ALGORITHMS = "KexAlgorithms curve25519-sha256@libssh.org\nCiphers aes128-gcm@openssh.com\n"
-PATIENCE_S = 900
 TRIAGE_REPEATS = 5
 
 # A fake node runs only railcheck's own exec. This lets the peers in.
 PEER_LOGIN = """case $SSH_ORIGINAL_COMMAND in
   'exec sh -s') ;;
-  node | subnet) PATH=$FAKE_ROOT/bin:$PATH exec /bin/sh "$FAKE_ROOT/$SSH_ORIGINAL_COMMAND.sh" ;;
+  node) PATH=$FAKE_ROOT/bin:$PATH exec /bin/sh "$FAKE_ROOT/node.sh" ;;
   *) exec /bin/sh -c "$SSH_ORIGINAL_COMMAND" ;;
 esac
 """
@@ -65,9 +63,6 @@ def served(nodes: int) -> Iterator[tuple]:
         serve(snapshot, of_nodes + of_subnets, Path(folder)) as fleet,
     ):
         (fleet.folder / "node.sh").write_text(script_of(of_nodes))
-        (fleet.folder / "subnet.sh").write_text(
-            script_of([x.bound(device="mlx5_0", port="1") for x in of_subnets])
-        )
         fleet.ssh_config.write_text(SAME_ALGORITHMS + fleet.ssh_config.read_text())
         for name in fleet.nodes:
             (fleet.node_folder(name) / "login").write_text(PEER_LOGIN)
@@ -88,41 +83,31 @@ def measure(label: str, argv: list, **environment: str) -> tuple[float, float]:
 
 
 def ours(fleet, concurrency: int) -> tuple[float, float]:
-    argv = [sys.executable, "-m", __spec__.name, "child", "--concurrency", concurrency]
-    return measure("railcheck", [*argv, "--folder", fleet.folder, "--hosts", ",".join(fleet.nodes)])
-
-
-def child(options: argparse.Namespace) -> None:
-    """The first round of an audit, with nothing judged."""
-    inventory, names = Inventory(), options.hosts.split(",")
-    connection = Connection(
-        config_file=f"{options.folder}/ssh_config",
-        concurrency=options.concurrency,
-        **dict.fromkeys(("connect_timeout_s", "command_timeout_s", "node_timeout_s"), PATIENCE_S),
-    )
-    manifest = Manifest(railcheck="", source="live", created=None, inventory={}, nodes=names)
-    snapshot = SnapshotFolder.create(Path(options.folder, "run"), manifest)
-
-    def store(capture: Capture) -> None:
-        assert not capture.failure, capture.failure
-        assert {each.outcome for each in capture.records} <= {Outcome.FINISHED, Outcome.NO_TOOL}
-        snapshot.add(capture)
-
-    with open_transport(inventory, connection) as transport:
-        collector = Collector(transport, inventory, connection)
-        collector.nodes(map(inventory.node, names), builtin().commands(Scope.NODE), store)
+    argv = [sys.executable, "-m", "benchmarks.collect_only", fleet.folder, ",".join(fleet.nodes), concurrency]
+    return measure("railcheck", argv)
 
 
 def against_parallel_shells(options: argparse.Namespace) -> None:
     with served(options.nodes) as (fleet, _):
         targets, config = ["-f", options.concurrency, "-w", ",".join(fleet.nodes)], f"-F {fleet.ssh_config}"
-        wall_s, cpu_s = ours(fleet, options.concurrency)
-        peers = [
-            measure("pdsh", ["pdsh", "-S", "-R", "ssh", *targets, "node"], PDSH_SSH_ARGS_APPEND=config),
-            measure("clush", ["clush", "-S", "-n", "-t", PATIENCE_S, "-o", config, *targets, "node"]),
-        ]
-    peer_wall_s, peer_cpu_s = min(peers)
-    print(f"wall {wall_s / peer_wall_s:.2f} (target 1), CPU {cpu_s / peer_cpu_s:.2f} (0.5) of the faster")
+        pdsh = ["pdsh", "-S", "-R", "ssh", *targets, "node"]
+        clush = ["clush", "-S", "-n", "-t", PATIENCE_S, "-o", config, *targets, "node"]
+        runners = {
+            "railcheck": lambda: ours(fleet, options.concurrency),
+            "pdsh": lambda: measure("pdsh", pdsh, PDSH_SSH_ARGS_APPEND=config),
+            "clush": lambda: measure("clush", clush),
+        }
+        runs, order = {name: [] for name in runners}, deque(runners)
+        for _ in range(options.rounds):
+            for name in order:
+                runs[name].append(runners[name]())
+            order.rotate()
+    medians = {name: tuple(map(statistics.median, zip(*its, strict=True))) for name, its in runs.items()}
+    for name, (wall_s, cpu_s) in medians.items():
+        print(f"{name:10} {wall_s:7.2f} s wall {cpu_s:7.2f} s CPU   as the medians")
+    wall_s, cpu_s = medians.pop("railcheck")
+    peer_wall_s, peer_cpu_s = min(medians.values())
+    print(f"wall {wall_s / peer_wall_s:.3f} (target 1), CPU {cpu_s / peer_cpu_s:.3f} (0.5) of the faster")
 
 
 def against_ansible(options: argparse.Namespace) -> None:
@@ -156,14 +141,14 @@ def against_ansible(options: argparse.Namespace) -> None:
 
 
 def against_bare_ssh(options: argparse.Namespace) -> None:
-    """Triage reads the node and then its subnet, so ssh runs both scripts."""
+    """ssh runs the node's script alone, though triage reads the node's subnet too."""
     with served(1) as (fleet, _):
         (node,), extras_s = fleet.nodes, []
         triage = [sys.executable, "-m", "railcheck", "triage", node, "-F", fleet.ssh_config]
-        ssh = ["ssh", "-F", fleet.ssh_config, node]
+        ssh = ["ssh", "-F", fleet.ssh_config, node, "node"]
         for _ in range(TRIAGE_REPEATS):
             triage_s, _ = measure("triage", triage, XDG_STATE_HOME=str(fleet.folder / "state"))
-            ssh_s = sum(measure(f"ssh {script}", [*ssh, script])[0] for script in ("node", "subnet"))
+            ssh_s, _ = measure("ssh", ssh)
             extras_s.append(triage_s - ssh_s)
     print(f"triage takes {statistics.median(extras_s):.2f} s more than ssh, as the median (target 1)")
 
@@ -173,14 +158,12 @@ def main() -> None:
         "fleet": against_parallel_shells,
         "ansible": against_ansible,
         "triage": against_bare_ssh,
-        "child": child,
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--nodes", type=int, default=256)
     parser.add_argument("--concurrency", type=int, default=32)
-    parser.add_argument("--folder", help=argparse.SUPPRESS)
-    parser.add_argument("--hosts", help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=3, help="of `fleet`, each in another order")
     options = parser.parse_args()
     jobs[options.job](options)
 
