@@ -72,7 +72,8 @@ def congestion(
         yield unknown(reason) if reads[-1].at else skipped(reason)
         return
     note = f"; {len(waiting) - len(judged)} are saturated" if len(judged) < len(waiting) else ""
-    yield passed(f"{len(judged)} of {latest.checked} ports have waited to send, none out of proportion{note}")
+    among = f"{len(judged) - len(over)} of {latest.checked} ports"
+    yield passed(f"{among} have waited to send, and not out of proportion{note}")
 
 
 def _is_measurable(end: End, reading: FabricCounters) -> bool:

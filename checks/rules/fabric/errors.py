@@ -89,7 +89,8 @@ def errors(
         yield unknown(silent)
     span_s = window_s(reads)
     seen = f"no errors grew too fast in {duration(span_s)}" if span_s else "no error count is high"
-    yield passed(f"{seen} on {latest.checked} ports", {"ports": latest.checked, "window_s": round(span_s)})
+    where = f"{'the rest of ' if by_place else ''}{latest.checked} ports"
+    yield passed(f"{seen} on {where}", {"ports": latest.checked, "window_s": round(span_s)})
 
 
 def place_of_port(end: End, reading: FabricCounters, places: Places) -> tuple[Place, Side]:

@@ -138,6 +138,12 @@ def test_no_access_to_the_port_is_not_a_missing_manager():
     assert brief(judge_saved(text)) == [("fabric.sm", "unknown", "node1", False)]
 
 
+def test_a_subnets_pass_does_not_speak_for_its_bad_cable():
+    results = judged(Cluster(4), readings(None, symbols(0), symbols(5000)))
+    assert said(results, "fabric.errors", "fail")
+    assert " on the rest of " in said(results, "fabric.errors", "pass")[0].message
+
+
 def test_two_masters_fail():
     rivals = rewrite("sm-records", stdout=lambda each: each.stdout.replace("...2\n", "...3\n"))
     (finding,) = unsettled(judged(Cluster(3), rivals))
