@@ -1,5 +1,6 @@
 """The catalogue of checks as documentation, generated from the code."""
 
+import re
 from dataclasses import dataclass
 
 from railcheck.checks.engine.catalogue import Catalogue
@@ -7,6 +8,8 @@ from railcheck.checks.model.check import Check
 from railcheck.checks.model.command import Root
 from railcheck.playbooks.book import playbooks_for
 from railcheck.reports.templating import markdown_templates
+
+_PLACEHOLDER = re.compile(r"'\{(device|port)?\}'")
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ def describe(check: Check, catalogue: Catalogue) -> CheckEntry:
 
 
 def saved_inputs(catalogue: Catalogue) -> list[str]:
-    return sorted({each.command.display for each in catalogue.readers if each.command and each.recognise})
+    commands = {each.command.display for each in catalogue.readers if each.command and each.recognise}
+    return sorted(_PLACEHOLDER.sub(lambda match: (match[1] or "device").upper(), each) for each in commands)
 
 
 def checks_page(catalogue: Catalogue) -> str:

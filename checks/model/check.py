@@ -102,6 +102,7 @@ def check(
 
     def declare(stage: Stage) -> Check:
         title, _, explanation = (inspect.getdoc(stage) or id).partition("\n\n")
-        return Check(id, severity, " ".join(title.split()), explanation, fix, drain, follows, unless, [stage])
+        causes = tuple(dict.fromkeys(follows))
+        return Check(id, severity, " ".join(title.split()), explanation, fix, drain, causes, unless, [stage])
 
     return declare

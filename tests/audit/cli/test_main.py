@@ -98,3 +98,8 @@ def test_every_check_explains_itself(railcheck):
         assert check["title"] and check["explanation"] and check["fix"], check["id"]
     assert "Fix:" in railcheck("explain", "PCIE.link").stdout
     assert "did you mean pcie.link" in railcheck("explain", "pci.link").stderr
+
+
+def test_saved_inputs_are_listed_as_they_are_typed(railcheck):
+    listed = railcheck("checks", "--inputs").stdout.splitlines()
+    assert {"sminfo -C DEVICE -P PORT", "mlxlink -d DEVICE -m -c"} <= set(listed)
