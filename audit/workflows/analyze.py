@@ -16,7 +16,7 @@ from railcheck.audit.store.runs import RESULTS_FILE, new_run_folder
 from railcheck.audit.store.snapshots import SUFFIX, SnapshotFolder
 from railcheck.audit.workflows.site import stored_site
 from railcheck.checks.engine.catalogue import Catalogue
-from railcheck.checks.engine.saved import Recognised, SavedFile, recognise
+from railcheck.checks.engine.saved import PROMPT, Recognised, SavedFile, recognise
 from railcheck.checks.model.snapshot import Capture, Manifest, MemorySnapshot, Scope, Snapshot, not_seen
 from railcheck.inventory.errors import InputError
 from railcheck.inventory.textfile import decode_text
@@ -27,10 +27,6 @@ MANIFEST = ("snapshot", "manifest.json")
 
 _HOLE = re.compile(rb"\A\0{8,}")
 _MAIL_QUOTE = re.compile(r"^(?:> ?){1,8}", re.MULTILINE)
-_TYPED = re.compile(
-    r"^(?:\(\S+\) )?\[?[\w.-]+@(?P<host>\w[\w.-]{0,252})[: ][^\n$#]{0,200}[$#] +(?P<command>\S.*)",
-    re.MULTILINE,
-)
 _DATE = re.compile(r"(?:19|20)\d\d([-_.]?)[01]\d\1[0-3]\d(?:[-_.T ][\d:.TZ_-]+)?")
 
 
@@ -190,7 +186,7 @@ def _as_printed(data: bytes) -> str:
 
 def _split_by_prompt(file: SavedFile, catalogue: Catalogue) -> list[SavedFile]:
     """A pasted terminal may have visited several hosts. Read as one, a later answer would hide an earlier."""
-    prompts = list(_TYPED.finditer(file.text)) if file.host is None and "@" in file.text else []
+    prompts = list(PROMPT.finditer(file.text)) if file.host is None and "@" in file.text else []
     if len({each["host"] for each in prompts}) < 2:
         return [file]
     said: dict[str | None, list[str]] = {None: [file.text[: prompts[0].start()]]}

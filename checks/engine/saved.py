@@ -14,7 +14,9 @@ _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1
 _HOST = r"[A-Za-z0-9][\w.-]{0,252}"
 _HOST_PREFIX = re.compile(rf"({_HOST}):(?: |$)")
 _HOST_BANNER = re.compile(r"^-{15,}\n([\w.,\[\]-]+)(?: \(\d+\))?\n-{15,}\n", re.MULTILINE)
-_PROMPT = re.compile(rf"^(?:\(\S+\) )?\[?[\w.-]+@({_HOST})[: ][^\n$#]{{0,200}}[$#] +\S", re.MULTILINE)
+PROMPT = re.compile(
+    rf"^(?:\(\S+\) )?\[?[\w.-]+@(?P<host>{_HOST})[: ][^\n$#]{{0,200}}[$#] +(?P<command>\S.*)", re.MULTILINE
+)
 _SYSLOG = re.compile(rf"^(?:\w{{3}} +\d+ [\d:.]+|[\d-]{{10}}T\S+) ({_HOST}) kernel: ", re.MULTILINE)
 _FANOUT_COMPLAINT = re.compile(r"(?:pdsh@[\w.-]+|clush): ([\w.,\[\]-]+)(?: \(\d+\))?: (.*)")
 _PREFIXED_SHARE = 0.9
@@ -77,7 +79,7 @@ def recognise(files: Iterable[SavedFile], catalogue: Catalogue, folder: str = ""
 
 
 def _named_in(text: str) -> str | None:
-    named = {match[1] for pattern in (_PROMPT, _SYSLOG) for match in pattern.finditer(text)}
+    named = {match[1] for pattern in (PROMPT, _SYSLOG) for match in pattern.finditer(text)}
     return named.pop() if len(named) == 1 else None
 
 

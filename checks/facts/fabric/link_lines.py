@@ -51,7 +51,6 @@ class LinkLine(NamedTuple):
     on_switch: bool
     """False also where the output does not say."""
     state: str
-    physical: str
     width: int
     speed: str
     best_width: int
@@ -112,7 +111,6 @@ def _link_line(line: Evidence, switch: int, description: str) -> LinkLine:
         description=(here[2] or description).strip(),
         on_switch=not here[1],
         state=state[3],
-        physical=state[4],
         width=width,
         speed=speed,
         best_width=best_width,

@@ -80,8 +80,6 @@ class Dimm(NamedTuple):
     speed_mt_s: int | None
     """What it runs at."""
     rated_mt_s: int | None
-    width_bits: int | None
-    """Data width, without ECC."""
     manufacturer: str
     part_number: str
     serial: str
@@ -267,7 +265,6 @@ def _slot(block: str) -> Dimm:
         kind=fields.get("Type", ""),
         speed_mt_s=_leading(fields.get("Configured Memory Speed") or fields.get("Configured Clock Speed")),
         rated_mt_s=rated,
-        width_bits=_leading(fields.get("Data Width")),
         manufacturer=fields.get("Manufacturer", ""),
         part_number=fields.get("Part Number", ""),
         serial="",
