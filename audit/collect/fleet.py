@@ -19,6 +19,8 @@ from railcheck.checks.model.snapshot import Capture, Failure, Scope, not_seen
 from railcheck.inventory.model import Inventory, Node
 
 WIND_DOWN_S = 5
+SIGNAL_POLL_S = 0.2
+"""The kernel may hand Ctrl-C to a worker. Python then acts on it only when the main thread wakes."""
 OUTPUTS_AT_THE_LIMIT = 4
 """A node's output in all may be this many times the limit for one command."""
 
@@ -108,8 +110,7 @@ class Collector:
 def _next_ending(endings: "queue.SimpleQueue[BaseException | None]") -> BaseException | None:
     while True:
         try:
-            # The kernel may hand Ctrl-C to a worker. Python then acts on it only when this thread wakes.
-            return endings.get(timeout=0.2)
+            return endings.get(timeout=SIGNAL_POLL_S)
         except queue.Empty:
             continue
 

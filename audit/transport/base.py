@@ -51,6 +51,10 @@ class Transport(Protocol):
     def cancel(self) -> None:
         """End every run at once, and refuse later ones, with a `not-seen` failure."""
 
+    def abandon(self, name: str) -> None:
+        """End the runs that are under way on one node, with the failure `ABANDONED`."""
+        return
+
     def __enter__(self: T) -> T:
         return self
 

@@ -17,6 +17,7 @@ from railcheck.inventory.settings.ssh import SshSettings
 MAX_DETAIL_CHARS = 300
 LONGEST_PAUSE_S = 2.0
 CANCELLED = Failure("not-seen", "the run was stopped first")
+ABANDONED = Failure("not-seen", "it was given up")
 
 
 class NotReachedError(Exception):

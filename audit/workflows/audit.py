@@ -1,8 +1,6 @@
 """An audit: read every node, then every subnet, and judge."""
 
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -10,9 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from railcheck import __version__
+from railcheck.audit.collect.early_sweep import EarlySweep
 from railcheck.audit.collect.fleet import Collector
 from railcheck.audit.collect.preview import Preview
-from railcheck.audit.collect.subnets import Seat, collect_subnets, seats_on
+from railcheck.audit.collect.subnets import Reads, Seat, collect_subnets, seats_on
 from railcheck.audit.store.runs import new_run_folder
 from railcheck.audit.store.snapshots import SnapshotFolder
 from railcheck.audit.transport.base import Transport
@@ -68,7 +67,7 @@ class Audit:
         """Each subnet that the nodes read so far have a port in."""
         if any(self._seats.values()):
             with self.progress("Reading the fabric", 1):
-                self._read_subnets(self._seats)
+                self._read_subnets(self.collector)
 
     def read_nodes_and_subnets(self, names: list[str]) -> None:
         """For a few nodes the second round starts once their ports are known, and so overlaps the first."""
@@ -78,23 +77,16 @@ class Audit:
             self.read_nodes(names)
             self.read_subnets()
             return
-        lock, sweeps = threading.Lock(), list[Future[None]]()
 
-        def note_seats(capture: Capture) -> None:
-            with lock:
-                self._note_seats(capture)
-                if not sweeps and self._seats.keys() >= set(names):
-                    sweeps.append(sweeper.submit(self._read_subnets, dict(self._seats)))
+        def note(capture: Capture) -> None:
+            self._note_seats(capture)
+            sweep.hear_of(capture)
 
         ports = frozenset(each.name for each in self.judge.catalogue.commands_of(host_ports.function))
-        with ThreadPoolExecutor(1) as sweeper:
-            try:
-                self._read_nodes(names, note_seats, Preview(ports, note_seats))
-                with self.progress("Reading the fabric", 1):
-                    sweeps[0].result()
-            except BaseException:
-                self.transport.cancel()
-                raise
+        with EarlySweep(self.collector, self.transport, names, self._read_subnets) as sweep:
+            self._read_nodes(names, note, Preview(ports, note))
+            with self.progress("Reading the fabric", 1):
+                sweep.finish()
 
     def conclude(self) -> Run:
         return write_run(self.snapshot.run, judge_all(self.judge, self.progress))
@@ -113,12 +105,12 @@ class Audit:
 
             self.collector.nodes(nodes, commands, store, preview)
 
-    def _read_subnets(self, seats_by_node: dict[str, list[Seat]]) -> None:
-        seats = [seat for name in sorted(seats_by_node) for seat in seats_by_node[name]]
+    def _read_subnets(self, reads: Reads) -> None:
+        seats = [seat for name in sorted(self._seats) for seat in self._seats[name]]
         earlier = self.earlier.previous if seats else None
         names = earlier.names(Scope.SUBNET) if earlier else []
         labels = {name: earlier.read(Scope.SUBNET, name).labels for name in names if earlier}
-        collect_subnets(self.collector, seats, self._subnet_commands, self._store, labels)
+        collect_subnets(reads, seats, self._subnet_commands, self._store, labels)
 
     def _note_seats(self, capture: Capture) -> None:
         node = self.judge.inventory.node(capture.name)

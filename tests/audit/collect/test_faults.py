@@ -26,7 +26,7 @@ from tests.lab import require_tool
 from tests.lab.sshd import assert_nothing_left, eventually, fake_fleet, processes_marked
 from tests.lab.wire import bad_wire
 
-NODE_TIMEOUT_S, COMMAND_TIMEOUT_S = 20, 8
+NODE_TIMEOUT_S, COMMAND_TIMEOUT_S = 30, 12
 CHECKS = ("pcie.link", "gpu.count", "rdma.port", "host.memlock", "pcie.acs", "host.governor", "gpu.xid")
 FORGERY = (
     r"printf '@ frame ran 0.0.0 1.0 1.0 1\n@ stderr\n@ exit 0\n@ end\n@ frame finished\n@ end\n@-out-end 0\n'"
@@ -150,6 +150,21 @@ def test_no_fault_gives_a_false_pass_a_hang_or_an_orphan(railcheck, tmp_path, mo
         )
         if kind in (*AT_LOGIN, "clock-skew") and nodes == len(KINDS):
             assert statuses[node] & {"fail", "warn"}, kind
+
+
+def test_a_sweep_does_not_wait_for_a_node_that_was_lost_meanwhile(railcheck, tmp_path):
+    mark, sweeping = secrets.token_hex(8), tmp_path / "sweeping"
+    with fake_fleet(snapshot_of(Cluster(1)), tmp_path, [f"SetEnv HOME={tmp_path} MARK={mark}"]) as fleet:
+        first_hangs = f"[ -e {sweeping} ] || {{ : > {sweeping}; real sleep 300; }}"
+        prepend(fleet.folder / "subnets" / "ibnetdiscover.0", first_hangs)
+        then_lost = f"until [ -e {sweeping} ]; do (real sleep 0.1); done; {IN_A_COMMAND['reboot']}"
+        prepend(fleet.node_folder("gpu001") / "rdma-counters.1", f"case $program in sh) {then_lost} ;; esac")
+        began = time.monotonic()
+        outcome = railcheck("triage", "gpu001", "-F", fleet.ssh_config, "--json")
+        assert time.monotonic() - began < 150
+        assert_nothing_left(mark)
+    assert statuses_by_node(outcome.json, "host.reachable") == {"gpu001": {"fail"}}
+    assert list(statuses_by_node(outcome.json, "fabric.sm").values()) == [{"pass"}]
 
 
 @pytest.mark.parametrize(
