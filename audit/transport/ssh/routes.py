@@ -13,7 +13,7 @@ from typing import Any
 
 import paramiko
 from cryptography.exceptions import InvalidTag
-from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_FAILURE, MSG_CHANNEL_WINDOW_ADJUST
+from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_FAILURE, MSG_CHANNEL_WINDOW_ADJUST, MSG_KEXINIT
 from paramiko.packet import Packetizer
 
 from railcheck.audit.transport.diagnose import diagnose, diagnose_through_proxy, was_shed
@@ -57,9 +57,13 @@ class _Packetizer(Packetizer):
         self._bursts = sock if isinstance(sock, BurstSocket) else None
 
     def read_message(self) -> tuple[int, paramiko.Message]:
-        if self._bursts:
-            self._bursts.await_burst()
-        return super().read_message()
+        if not self._bursts:
+            return super().read_message()
+        self._bursts.await_burst()
+        kind, message = super().read_message()
+        if kind == MSG_KEXINIT and self._bursts.expects_burst:
+            self._bursts = None  # This server stops its output to wait for new keys, and will again.
+        return kind, message
 
     def start_handshake(self, timeout: float) -> None:
         """The login has its own deadline. This timer would be a thread, cancelled anew for each packet."""

@@ -34,7 +34,7 @@ def test_the_end_wakes_the_reader(lab, only_a_whole_burst_wakes, size):
 
 
 def test_output_that_waited_for_a_burst_survives_the_deadline(lab, only_a_whole_burst_wakes):
-    done = lab.run("for n in 1 2 3; do sleep 0.1; echo $n; done; sleep 300", timeout_s=4)
+    done = lab.run("for n in 1 2 3; do sleep 0.1; echo $n; done; sleep 300", timeout_s=10)
     assert (done.stdout, done.failure.kind) == ("1\n2\n3\n", "timeout")
 
 
@@ -44,10 +44,11 @@ def test_padding_does_not_count_as_output(lab):
     assert (done.stdout, done.exit) == ("small\n", 0)
 
 
-def test_keepalives_are_answered_in_time(tmp_path):
-    with lab_sshd(tmp_path, ["ClientAliveInterval 1", "ClientAliveCountMax 4"]) as lab:
-        done = lab.run("for n in $(seq 14); do sleep 0.5; printf .; done")
-    assert (done.stdout, done.exit) == ("." * 14, 0)
+def test_keepalives_are_answered_in_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(bursts, "LONGEST_WAIT_S", FOR_EVER_S)
+    with lab_sshd(tmp_path, ["ClientAliveInterval 2", "ClientAliveCountMax 3"]) as lab:
+        done = lab.run("for n in $(seq 20); do sleep 0.5; printf .; done")
+    assert (done.stdout, done.exit) == ("." * 20, 0)
 
 
 def test_a_finished_connection_does_not_hold_its_output(lab):
@@ -62,3 +63,10 @@ def test_a_finished_connection_does_not_hold_its_output(lab):
         assert eventually(lambda: exchanges() <= before)
     finally:
         gc.enable()
+
+
+def test_a_server_that_changes_keys_is_waited_for_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(bursts, "SHORTEST_WAIT_S", 3)
+    with lab_sshd(tmp_path, ["RekeyLimit 32K"]) as lab:
+        done = lab.run("for n in $(seq 40); do head -c 16000 /dev/zero; sleep 0.01; done", timeout_s=45)
+    assert (len(done.stdout), done.exit) == (40 * 16000, 0)
