@@ -16,7 +16,8 @@ from railcheck.audit.store.runs import RESULTS_FILE, new_run_folder
 from railcheck.audit.store.snapshots import SUFFIX, SnapshotFolder
 from railcheck.audit.workflows.site import stored_site
 from railcheck.checks.engine.catalogue import Catalogue
-from railcheck.checks.engine.saved import PROMPT, Recognised, SavedFile, recognise
+from railcheck.checks.engine.prompts import prompts_in
+from railcheck.checks.engine.saved import Recognised, SavedFile, recognise, without_escapes
 from railcheck.checks.model.snapshot import Capture, Manifest, MemorySnapshot, Scope, Snapshot, not_seen
 from railcheck.inventory.errors import InputError
 from railcheck.inventory.textfile import decode_text
@@ -27,6 +28,7 @@ MANIFEST = ("snapshot", "manifest.json")
 
 _HOLE = re.compile(rb"\A\0{8,}")
 _MAIL_QUOTE = re.compile(r"^(?:> ?){1,8}", re.MULTILINE)
+_MOVING_ABOUT = {"cd", "clear", "exit", "logout", "ls", "ssh", "su", "sudo"}
 _DATE = re.compile(r"(?:19|20)\d\d([-_.]?)[01]\d\1[0-3]\d(?:[-_.T ][\d:.TZ_-]+)?")
 
 
@@ -179,27 +181,27 @@ def _saved(path: Path, entries: Iterable[Entry], catalogue: Catalogue) -> Snapsh
 
 
 def _as_printed(data: bytes) -> str:
-    """Without what a crash, log rotation, `cat`, a mail or a ticket adds. Every line keeps its number."""
+    """Without what a crash, log rotation, `cat`, a terminal or a mail adds. Every line keeps its number."""
     text = decode_text(_HOLE.sub(b"", data)).replace("\0", "").replace("\ufeff", "")
-    return textwrap.dedent(_MAIL_QUOTE.sub("", text))
+    return textwrap.dedent(_MAIL_QUOTE.sub("", without_escapes(text)))
 
 
 def _split_by_prompt(file: SavedFile, catalogue: Catalogue) -> list[SavedFile]:
     """A pasted terminal may have visited several hosts. Read as one, a later answer would hide an earlier."""
-    prompts = list(PROMPT.finditer(file.text)) if file.host is None and "@" in file.text else []
-    if len({each["host"] for each in prompts}) < 2:
+    prompts = prompts_in(file.text) if file.host is None else []
+    if len({each.host for each in prompts}) < 2:
         return [file]
-    said: dict[str | None, list[str]] = {None: [file.text[: prompts[0].start()]]}
-    for prompt, end in zip(prompts, [*(each.start() for each in prompts[1:]), None], strict=True):
-        said.setdefault(prompt["host"], []).append(file.text[prompt.start() : end])
+    said: dict[str | None, list[str]] = {None: [file.text[: prompts[0].start]]}
+    for prompt, end in zip(prompts, [*(each.start for each in prompts[1:]), None], strict=True):
+        said.setdefault(prompt.host, []).append(file.text[prompt.start : end])
     parts = [
         SavedFile(f"{file.origin} ({host})" if host else file.origin, "".join(texts), host, file.fallback)
         for host, texts in said.items()
     ]
     hosts = {part.host for part in parts if recognise([part], catalogue).captures}
     # Where the same was typed and nothing came of it, the host is kept, to be unknown.
-    asked = {each["command"] for each in prompts if each["host"] in hosts} - {"exit", "logout"}
-    hosts |= {each["host"] for each in prompts if each["command"] in asked}
+    asked = {each.program for each in prompts if each.host in hosts} - _MOVING_ABOUT
+    hosts |= {each.host for each in prompts if each.program in asked}
     return [part for part in parts if part.host in hosts] or [file]
 
 
@@ -211,6 +213,9 @@ def _refuse_folders_of_hosts(path: Path, files: list[SavedFile], found: Recognis
         if file.host in nodes and file.origin.count("/") > 1 and _DATE.fullmatch(file.host or ""):
             raise InputError(f"{file.host} is a date, not a host; {hint}", path)
     for capture in found.captures:
+        commands = [record.command for record in capture.records]
+        if _DATE.fullmatch(capture.name) and len(set(commands)) < len(commands):
+            raise InputError(f"{capture.name} is a date, not a host; {hint}", path)
         first: dict[tuple[str, str], str] = {}
         for record in capture.records:
             top, *below = record.origin.split("/", 2)

@@ -5,19 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from railcheck.checks.engine.catalogue import Catalogue
+from railcheck.checks.engine.prompts import HOST, prompts_in
 from railcheck.checks.engine.secrets import without_secrets
 from railcheck.checks.model.command import Command
 from railcheck.checks.model.snapshot import Capture, Failure, Record, Scope
 from railcheck.inventory.hosts import expand
 
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
-_HOST = r"[A-Za-z0-9][\w.-]{0,252}"
-_HOST_PREFIX = re.compile(rf"({_HOST}):(?: |$)")
+_HOST_PREFIX = re.compile(rf"({HOST}):(?: |$)")
 _HOST_BANNER = re.compile(r"^-{15,}\n([\w.,\[\]-]+)(?: \(\d+\))?\n-{15,}\n", re.MULTILINE)
-PROMPT = re.compile(
-    rf"^(?:\(\S+\) )?\[?[\w.-]+@(?P<host>{_HOST})[: ][^\n$#]{{0,200}}[$#] +(?P<command>\S.*)", re.MULTILINE
-)
-_SYSLOG = re.compile(rf"^(?:\w{{3}} +\d+ [\d:.]+|[\d-]{{10}}T\S+) ({_HOST}) kernel: ", re.MULTILINE)
+_SYSLOG = re.compile(rf"^(?:\w{{3}} +\d+ [\d:.]+|[\d-]{{10}}T\S+) ({HOST}) kernel: ", re.MULTILINE)
 _FANOUT_COMPLAINT = re.compile(r"(?:pdsh@[\w.-]+|clush): ([\w.,\[\]-]+)(?: \(\d+\))?: (.*)")
 _PREFIXED_SHARE = 0.9
 MAX_QUOTE_CHARS = 120
@@ -78,13 +75,17 @@ def recognise(files: Iterable[SavedFile], catalogue: Catalogue, folder: str = ""
     return Recognised(list(captures.values()), [x.file.origin for x in strangers if x.host == x.file.host])
 
 
+def without_escapes(text: str) -> str:
+    return _ESCAPE.sub("", text) if "\x1b" in text else text
+
+
 def _named_in(text: str) -> str | None:
-    named = {match[1] for pattern in (PROMPT, _SYSLOG) for match in pattern.finditer(text)}
+    named = {*(each.host for each in prompts_in(text)), *_SYSLOG.findall(text)}
     return named.pop() if len(named) == 1 else None
 
 
 def _parts(file: SavedFile, catalogue: Catalogue) -> list[_Part]:
-    text = _ESCAPE.sub("", file.text) if "\x1b" in file.text else file.text
+    text = without_escapes(file.text)
     by_host = _split_by_banner(text) or _split_by_prefix(text)
     parts = [_Part(file, host, said, _commands(said, catalogue)) for host, said in by_host.items()]
     # `srun -l` numbers the tasks, and there the lines' own host names say more.

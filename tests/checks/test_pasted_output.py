@@ -289,3 +289,27 @@ def test_blank_rows_and_trailing_spaces_in_tables_of_copies(line_end):
     host = "[CUDA Bandwidth Test] - Starting...\n Device 0: GPU\n"
     host += "".join(table.format(*each) for each in tables.items()) + "Result = PASS\n"
     assert [each.gbyte_s for each in bandwidth_test(host.replace("\n", line_end)).copies] == [26.8, 26.3]
+
+
+LOADED = "[    5.000000] NVRM: loading the module"
+
+
+@pytest.mark.parametrize(
+    "line", [f"root@a1:~# dmesg | grep '{XID.strip()}'", f"At 16:24:18 the other node said: {XID.strip()}"]
+)
+def test_a_quoted_xid_is_not_the_nodes_own(line):
+    assert not said(judge_saved(f"{LOADED}\n{line}\n"), "gpu.xid", "fail", "warn")
+
+
+def test_a_log_servers_own_format_names_the_host():
+    text = f"Feb 23 16:24:18 a1 kernel: {LOADED}\n<4>1 2026-02-23T16:24:18Z a2 kernel - - - {XID}"
+    assert {x.node: x.status for x in said(judge_saved(text), "gpu.xid")} == {"a1": "pass", "a2": "fail"}
+
+
+@pytest.mark.parametrize(
+    ("leads", "status"),
+    [(("a2/dmesg:", "a3/dmesg:"), "fail"), (("a2:7:", "a2:9:"), "warn"), (("7:", "9:"), "warn")],
+)
+def test_a_boot_in_one_grepped_file_does_not_age_another(leads, status):
+    text = f"{leads[0]}[   15.000000] {XID}{leads[1]}[    0.000000] Linux version 5.15.0\n"
+    assert [each.status for each in said(judge_saved(text), "gpu.xid")] == [status]

@@ -95,10 +95,14 @@ _SYSLOG = rf"(?:{_SYSLOG_TIME}) (?:\S{{1,253}} )?(?:kern\.\w{{3,7}} )?kernel: ?(
 # What `grep -Hn` puts before a line, and then the priority of `dmesg -r` or a log server.
 _LEAD = r"(?:[\w./-]{1,200}:(?:\d{1,9}:)?)??(?:<\d{1,3}>)?"
 _BARE = r"(?=NVRM: |nvidia-nvswitch\d{1,3}: |mlx5_core [0-9a-f]{4}:|pcieport [0-9a-f]{4}:|mce: \[)"
-_SAVED_LINE = re.compile(rf"^[ \t]{{0,8}}(?:{_LEAD}(?:{_SYSLOG}|{_DMESG})|{_BARE})", re.MULTILINE)
-_ANY_STAMP = re.compile(rf".{{1,200}}?{_BARE}")
+_RFC_5424 = rf"1 {_ISO} \S{{1,253}} kernel - - - (?:{_DMESG})?"
+_SAVED_LINE = re.compile(rf"^[ \t]{{0,8}}(?:{_LEAD}(?:{_SYSLOG}|{_RFC_5424}|{_DMESG})|{_BARE})", re.MULTILINE)
+# It has a time or a long number, and ends as no sentence or typed command would.
+_STAMP_LIKE = r"(?=.{0,200}?\d[\d:.]\d\d).{1,200}?(?:[\d\])>;|,]:?|kernel:?)"
+_ANY_STAMP = re.compile(rf"(?:kernel:|{_STAMP_LIKE})\s{{0,8}}{_BARE}")
+_GREPPED_FILE = re.compile(rf"(?!\d+:)([\w./-]{{1,200}}):(?:\d{{1,9}}:)?(?:{_SYSLOG}|{_DMESG})")
 _SYSLOG_LINE = re.compile(
-    rf"{_LEAD}(?:{_SYSLOG_TIME}) ([\w.-]{{1,253}}) (?:\w{{3,8}}\.\w{{3,7}} )?([^\s:]{{1,99}}):"
+    rf"{_LEAD}(?:1 )?(?:{_SYSLOG_TIME}) ([\w.-]{{1,253}}) (?:\w{{3,8}}\.\w{{3,7}} )?([^\s:]{{1,99}})(?::| - )"
 )
 _SYSLOG_STAMP = re.compile(
     rf"(?:(\w{{3}}) ([ \d]\d {_CLOCK})|([\d-]{{10}}T{_CLOCK})[.\d]{{0,10}}(Z|[+-]\d\d:\d\d))"
@@ -258,7 +262,7 @@ def _of_journal(journal: Journal, node: Platform) -> list[LogEntry]:
 def _split_by_host(text: str) -> dict[str, str]:
     """A log server's file holds many nodes. One node's file is left whole."""
     by_host: dict[str, list[str]] = {}
-    for line in text.split("\n") if " kernel:" in text else ():
+    for line in text.split("\n") if " kernel" in text else ():
         if (match := _SYSLOG_LINE.match(line)) and (match[2] == "kernel" or "IBV_EVENT_" in line):
             by_host.setdefault(match[1], []).append(line)
     # A node logs as localhost until it has learnt its name.
@@ -281,16 +285,20 @@ def _message(line: str) -> str:
 
 @reads(SAVED_LOG, recognise=_SAVED_LINE.search)
 def saved_kernel_log(text: str) -> KernelLog:
-    boot, found = 0, []
+    boots, found = Counter[str](), []
     if not _SAVED_LINE.search(text):
         raise Unseen("no kernel messages were recognised")
     for line in text.split("\n"):
         message = _message(line)
+        # Under `grep -H`, the files may be those of several hosts.
+        file = named[1] if message and (named := _GREPPED_FILE.match(line)) else ""
         if message.startswith("Linux version ") or _NEW_BOOT.match(line):
-            boot += 1
+            boots[file] += 1
         elif _WANTED.search(message) and not _IGNORED.search(message[:400]):
-            found.append((message[:1000], line, boot))
-    return KernelLog(tuple(LogEntry(message, line, None, its == boot) for message, line, its in found))
+            found.append((message[:1000], line, file, boots[file]))
+    return KernelLog(
+        tuple(LogEntry(text, line, None, boot == boots[file]) for text, line, file, boot in found)
+    )
 
 
 def ago(age_s: float | None) -> str:

@@ -303,3 +303,27 @@ def test_a_hosts_folder_may_have_folders_of_its_own(railcheck, tmp_path):
     log = "[    5.000000] NVRM: loading NVIDIA UNIX x86_64 Kernel Module\n"
     files = {"a1/ib/ibstat": BAD, "a1/commands/kernel/dmesg": log, "a1/var/log/dmesg": log}
     assert ports(railcheck("analyze", lay_out(tmp_path, files), "--json")) == {"a1": "fail"}
+
+
+COLOURED = "\x1b[?2004h\x1b[01;32mroot@{}\x1b[00m:\x1b[01;34m~\x1b[00m# ibstat\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (COLOURED.format("a1"), COLOURED.format("a2")),
+        ("root@a1:~# ibstat\n", "root@a2:~# ibstat \n"),
+        ("root@a1:~# ibstat\n", "me@a2:~$ sudo -n /usr/sbin/ibstat\n"),
+        ("me@head:~$ ssh a1 ibstat\n", "me@head:~$ ssh -q -l root a2 'sudo ibstat'\n"),
+    ],
+)
+def test_a_host_that_was_asked_and_gave_nothing_is_unknown(railcheck, tmp_path, first, second):
+    (tmp_path / "paste").write_text(f"{first}{GOOD}{second}ibstat: command not found\n")
+    ran = railcheck("analyze", tmp_path / "paste", "--json")
+    assert ran.status == 3 and ports(ran)["a1"] == "pass"
+    assert {each["node"] for each in ran.json["results"] if each["status"] == "unknown"} == {"a2"}
+
+
+def test_a_days_folder_with_a_file_for_each_host_is_not_one_host(railcheck, tmp_path):
+    ran = railcheck("analyze", lay_out(tmp_path, {"2026-03-01/a1.txt": BAD, "2026-03-01/a2.txt": GOOD}))
+    assert ran.status == 2 and "2026-03-01 is a date, not a host" in ran.stderr
