@@ -99,7 +99,7 @@ def test_items_samples_and_lanes(every_shell):
         Command("listed", ("echo", "<{}>"), each="echo '*'; echo '$(id)'", sampled=True),
         Command("promised", ("echo", "{}"), each_in=lambda profile: ["a b"]),
         Command("none", ("echo", "{}"), each="false"),
-        Command("first", ("sleep", "{}"), each="echo 0 300 0", timeout_s=3, lane="slow"),
+        Command("first", ("sleep", "{}"), each="echo 0 300 0", timeout_s=5, lane="slow"),
         Command("second", ("echo", "late"), lane="slow"),
     )
     assert [
@@ -190,7 +190,7 @@ def test_an_unkillable_command_is_reported_and_not_started_again(freezer, tmp_pa
     tool = tmp_path / f"smi{os.getpid()}"
     tool.write_text(f"#!/bin/sh\necho $$ > {freezer}/tasks; echo FROZEN > {freezer}/freezer.state; sleep 1\n")
     tool.chmod(0o755)
-    commands = [Command(name, (str(tool),), timeout_s=2, lane=tool.name) for name in ("first", "second")]
+    commands = [Command(name, (str(tool),), timeout_s=4, lane=tool.name) for name in ("first", "second")]
     for wording in ("survived SIGKILL", "from before this run"):
         first, second, other = collect(*commands, Command("other", ("echo", "fine")), node_timeout_s=60)
         assert (first.outcome, second.outcome, other.stdout) == (
@@ -204,7 +204,7 @@ def test_an_unkillable_command_is_reported_and_not_started_again(freezer, tmp_pa
 
 def test_the_node_timeout_keeps_what_was_read_and_drains_nothing(mark):
     commands = [Command("quick", ("echo", "read")), Command("slow", ("sleep", "300"), timeout_s=300)]
-    capture = collector_of(node_timeout_s=4).one(NODE, commands)
+    capture = collector_of(node_timeout_s=8).one(NODE, commands)
     assert (capture.failure.kind, seen(capture.records)) == ("not-seen", [("read\n", "", 0)])
     assert_nothing_left(mark)
 

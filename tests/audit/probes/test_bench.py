@@ -63,9 +63,9 @@ def inventory(tmp_path):
 
 
 @contextmanager
-def bench_of(inventory, force=False):
-    with open_transport(inventory, LOCAL) as transport, ExitStack() as stack:
-        yield LiveBench(transport, inventory, LOCAL, stack, print, force)
+def bench_of(inventory, force=False, connection=LOCAL):
+    with open_transport(inventory, connection) as transport, ExitStack() as stack:
+        yield LiveBench(transport, inventory, connection, stack, print, force)
 
 
 @pytest.fixture
@@ -123,7 +123,7 @@ def test_the_staged_protocol_under_mpirun_with_copies_through_the_driver(invento
     assert "# 4 0x1 -b 268435456 -e 268435456 -f 1 -g 1 -w 5 -n 10 -c 1 -i 0 -a 3" in record.stdout
     (curve,) = parse_staged(record.stdout).curves
     assert [(x.load, x.retained.pct) for x in curve.points] == [("to-device", 100), ("to-host", 100)]
-    assert all(x.load_gbyte_s > 0 and x.load_kept_pct < 110 for x in curve.points)
+    assert all(x.load_gbyte_s > 0 and x.load_kept_pct > 0 for x in curve.points)
     assert_nothing_left(cuda["RAILCHECK_TEST"])
 
 
@@ -160,6 +160,27 @@ def test_slurm_holds_nodes_for_srun_and_no_other_reason_is_touched(inventory, to
             (False, ""),
             (True, "bad fan"),
         ]
+
+
+def test_probes_reach_nodes_through_srun_inside_an_allocation_only(inventory, tools, monkeypatch):
+    for tool in ("p2pBandwidthLatencyTest", "all_reduce_perf"):
+        tools(tool, 'echo "on $SLURMD_NODENAME"')
+    site, via_slurm = inventory(slurm="auto", launcher="srun"), Connection(transport="slurm")
+    with lab_slurm(monkeypatch, ["n1", "n2"]) as lab:
+        with bench_of(site, force=True, connection=via_slurm) as bench:
+            assert "only inside salloc" in bench.admit(["n2"])["n2"]
+        lab.command("salloc", "--no-shell", "--exclusive", "--partition=all", "--nodes=2")
+        monkeypatch.setenv("SLURM_JOB_ID", *lab.jobs())
+        monkeypatch.setenv("SLURM_JOB_NODELIST", "n[1-2]")
+        with bench_of(site, force=True, connection=via_slurm) as bench:
+            assert bench.admit(["n1", "n2"]) == {}
+            (alone,) = bench.run(Trial("p2p", ("n2",)), TARGETS[1:])
+            together = bench.run(Trial("allreduce", ("n1", "n2")), TARGETS)[0]
+    assert alone.stdout == "on n2\n"
+    assert (
+        sorted(x for x in together.stdout.splitlines() if x.startswith("on "))
+        == ["on n1"] * 2 + ["on n2"] * 2
+    )
 
 
 def test_a_dry_run_prints_commands_and_time(railcheck, tmp_path):

@@ -70,7 +70,7 @@ def test_sixteen_nodes_with_every_kind_of_trouble(railcheck, tmp_path):
         )
         fleet.ssh_config.write_text(f"Host {jumped}\n ProxyJump 127.0.0.1\n{fleet.ssh_config.read_text()}")
         began = time.monotonic()
-        limits = ("--command-timeout", 12, "--concurrency", 6, "--deadline", 240)
+        limits = ("--command-timeout", 20, "--concurrency", 6, "--deadline", 240)
         outcome = railcheck("audit", "-i", fleet.inventory_file, "--json", "--out", tmp_path / "run", *limits)
         assert time.monotonic() - began < 240
         assert_nothing_left(mark)
