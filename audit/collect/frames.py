@@ -18,6 +18,9 @@ _CLOCK = re.compile(rf"clock {_SECONDS} {_SECONDS}")
 _HEADER = re.compile(rf"(ran|killed|blocked|no-tool|no-root) (\S+) {_SECONDS} {_SECONDS} ([01])")
 _WORD = re.compile(r"[^ \t\n]+")
 
+Ending = tuple[str, int | None, dict[str, int]]
+"""A command's stderr, its status if its output is whole, and the status of each process in its pipeline."""
+
 
 class Frame(Struct, frozen=True):
     kind: str
@@ -33,6 +36,8 @@ class Frames:
     def __init__(self, output: str, token: str) -> None:
         self._token = token
         self._frames: dict[str, Frame] = {}
+        self._endings: dict[str, Ending] = {}
+        """Most commands end alike."""
         self._booted = 0.0
         self.finished = False
         self.add(output)
@@ -115,23 +120,29 @@ class Frames:
             in_time = frame.duration_s < step.timeout_s - CLOCK_TICK_S
             return ("", "it was killed", None, Outcome.CUT) if in_time else ("", "", None, Outcome.TIMEOUT)
         stdout, _, rest = frame.text.partition(f"{self._token} stderr\n")
-        stderr, *marks = rest.split(f"{self._token} ")
-        statuses = {}
-        for mark in marks:
-            line, _, later = mark.partition("\n")
-            role, _, status = line.partition(" ")
-            stderr += later
-            if status.isdecimal():
-                statuses[role] = int(status[:3])
+        if rest not in self._endings:
+            self._endings[rest] = _stderr_and_status(rest, self._token)
+        stderr, status_seen, statuses = self._endings[rest]
         if frame.kind == "no-root":
             return "", stderr, None, Outcome.NO_ROOT
-        status_seen = _status(statuses)
         if status_seen is None:
             stderr = stderr or ", ".join(f"{role} status {status}" for role, status in statuses.items())
             # The text is of no use to a parser, and could be 16 MiB on every node.
             return stdout.partition(self._token)[0][:MAX_LISTING_BYTES], stderr, None, Outcome.CUT
         missing = status_seen == EXIT_NOT_FOUND and not (stdout or stderr)
         return stdout, stderr, status_seen, Outcome.NO_TOOL if missing else Outcome.FINISHED
+
+
+def _stderr_and_status(text: str, token: str) -> Ending:
+    stderr, *marks = text.split(f"{token} ")
+    statuses = {}
+    for mark in marks:
+        line, _, later = mark.partition("\n")
+        role, _, status = line.partition(" ")
+        stderr += later
+        if status.isdecimal():
+            statuses[role] = int(status[:3])
+    return stderr, _status(statuses), statuses
 
 
 def _status(statuses: dict[str, int]) -> int | None:

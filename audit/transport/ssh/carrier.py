@@ -12,7 +12,7 @@ from railcheck.audit.transport.base import OnOutput
 from railcheck.audit.transport.envelope import REMOTE_COMMAND
 from railcheck.audit.transport.exchange import CANCELLED, Exchange, NotReachedError, Stoppable, tries
 from railcheck.audit.transport.ssh import routes
-from railcheck.audit.transport.ssh.bursts import BURST_BYTES, BurstSocket
+from railcheck.audit.transport.ssh.bursts import BURST_BYTES
 from railcheck.audit.transport.ssh.config import SshConfig
 from railcheck.audit.transport.ssh.keys import Keyring
 from railcheck.audit.transport.ssh.known_hosts import KnownHosts, OtherKindKnownError
@@ -56,7 +56,7 @@ class SshCarrier:
         client, route = self._connect(target, exchange, settings.connect_timeout_s)
         try:
             with exchange.interruptible(route.cut), _broken_connection_ends_it(client, exchange):
-                _converse(client, route, exchange)
+                _converse(client, exchange)
         finally:
             hang_up(route)
 
@@ -164,13 +164,14 @@ class _Drain(BufferedPipe):  # type: ignore[type-arg]
         pass
 
 
-def _converse(client: Client, route: Route, exchange: Exchange) -> None:
-    bursts = route.socket if isinstance(route.socket, BurstSocket) and not exchange.watched else None
+def _converse(client: Client, exchange: Exchange) -> None:
+    packets = client.packetizer
+    bursts = packets.can_burst and not exchange.watched
 
     def take_stdout(data: bytes) -> None:
         exchange.take_stdout(data)
         if bursts:
-            bursts.expects_burst = exchange.printing
+            packets.take_burst = channel.in_buffer.feed if exchange.printing else None
 
     channel, ended = client.open_session(WINDOW_BYTES), threading.Event()
     channel.in_buffer = stdout = _Tap(take_stdout, exchange, ended)
@@ -185,5 +186,6 @@ def _converse(client: Client, route: Route, exchange: Exchange) -> None:
     finally:
         # Paramiko's objects live until the next garbage collection, and would keep the output with them.
         channel.in_buffer = channel.in_stderr_buffer = _Drain()
+        packets.take_burst = None
     if stdout.error:
         raise stdout.error

@@ -25,6 +25,8 @@ HOST_KEY_ALGORITHMS = {
 WEAK_ALGORITHMS = ("*-cbc", "*md5*", "*-96", "*group1-*", "diffie-hellman-*-sha1")
 NEVER_S = 10**6
 """Paramiko's own timeouts are set aside: the deadline for logging in cuts the route."""
+_UNASKED = {"gateway": False, "forward_agent": False, "connect_timeout": NEVER_S, "inline_ssh_env": False}
+"""What Fabric is not told, it looks up in its configuration, which is slow."""
 
 # Every failure is reported as a finding. With no handler, Paramiko would also print its traceback.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -51,7 +53,7 @@ class Login(paramiko.MissingHostKeyPolicy):
             "auth_strategy": self,
         }
         connection = _Connection(
-            target.hostname, target.user, target.port, _empty_config(), connect_kwargs=arguments
+            target.hostname, target.user, target.port, _empty_config(), connect_kwargs=arguments, **_UNASKED
         )
         # Fabric would accept any key. Its client holds none, so every key comes to `missing_host_key`.
         connection.client.set_missing_host_key_policy(self)

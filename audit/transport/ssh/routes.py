@@ -13,12 +13,11 @@ from typing import Any
 
 import paramiko
 from cryptography.exceptions import InvalidTag
-from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_FAILURE, MSG_CHANNEL_WINDOW_ADJUST, MSG_KEXINIT
-from paramiko.packet import Packetizer
+from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_FAILURE, MSG_CHANNEL_WINDOW_ADJUST
 
 from railcheck.audit.transport.diagnose import diagnose, diagnose_through_proxy, was_shed
 from railcheck.audit.transport.exchange import NotReachedError, Stoppable
-from railcheck.audit.transport.ssh.bursts import BurstSocket
+from railcheck.audit.transport.ssh.bursts import BurstPacketizer
 from railcheck.audit.transport.ssh.target import Target
 from railcheck.checks.model.snapshot import FailureKind
 
@@ -51,24 +50,6 @@ class Route:
     """Why no greeting came."""
 
 
-class _Packetizer(Packetizer):
-    def __init__(self, sock: Any) -> None:
-        super().__init__(sock)
-        self._bursts = sock if isinstance(sock, BurstSocket) else None
-
-    def read_message(self) -> tuple[int, paramiko.Message]:
-        if not self._bursts:
-            return super().read_message()
-        self._bursts.await_burst()
-        kind, message = super().read_message()
-        if kind == MSG_KEXINIT and self._bursts.expects_burst:
-            self._bursts = None  # This server stops its output to wait for new keys, and will again.
-        return kind, message
-
-    def start_handshake(self, timeout: float) -> None:
-        """The login has its own deadline. This timer would be a thread, cancelled anew for each packet."""
-
-
 class _Answer(threading.Event):
     def wait(self, timeout: float | None = None) -> bool:
         """Paramiko would look ten times a second, though it sets this when the connection ends too."""
@@ -78,6 +59,8 @@ class _Answer(threading.Event):
 class Client(paramiko.Transport):
     """Paramiko's transport, with what it does not let a caller choose or learn, and without one race."""
 
+    packetizer: BurstPacketizer
+
     def __init__(self, sock: Any, host_key_algorithms: tuple[str, ...]) -> None:
         self._host_key_algorithms = host_key_algorithms
         self._opening = threading.local()
@@ -85,7 +68,7 @@ class Client(paramiko.Transport):
         self._sending = threading.Lock()
         self._closed_channels: set[bytes] = set()
         """By the server's numbers, as they are sent."""
-        super().__init__(sock, packetizer_class=_Packetizer)
+        super().__init__(sock, packetizer_class=BurstPacketizer)
 
     @property
     def preferred_keys(self) -> tuple[str, ...]:
@@ -160,7 +143,7 @@ def direct(target: Target, work: Stoppable, timeout_s: float) -> Route:
 
 
 def _connect(family: int, address: Any, work: Stoppable, timeout_s: float) -> socket.socket:
-    sock = BurstSocket(family, socket.SOCK_STREAM)
+    sock = socket.socket(family, socket.SOCK_STREAM)
     try:
         sock.settimeout(timeout_s)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
