@@ -35,10 +35,12 @@ from railcheck.inventory.model import Inventory
 SAME_ALGORITHMS = "KexAlgorithms curve25519-sha256@libssh.org\nCiphers aes128-gcm@openssh.com\n"
 TRIAGE_REPEATS = 5
 
+# Like a real node, each sees only its own processes: the collector looks through all that it can see.
+ALONE = "unshare --pid --fork --mount-proc" if os.geteuid() == 0 else ""
 # A fake node runs only railcheck's own exec. This lets the peers in.
-PEER_LOGIN = """case $SSH_ORIGINAL_COMMAND in
-  'exec sh -s') ;;
-  node) PATH=$FAKE_ROOT/bin:$PATH exec /bin/sh "$FAKE_ROOT/node.sh" ;;
+PEER_LOGIN = f"""case $SSH_ORIGINAL_COMMAND in
+  'exec sh -s') PATH=$FAKE_ROOT/bin:$PATH exec {ALONE} /bin/sh -s ;;
+  node) PATH=$FAKE_ROOT/bin:$PATH exec {ALONE} /bin/sh "$FAKE_ROOT/node.sh" ;;
   *) exec /bin/sh -c "$SSH_ORIGINAL_COMMAND" ;;
 esac
 """
