@@ -19,7 +19,7 @@ from railcheck.checks.model.snapshot import Capture, Failure, Scope, not_seen
 from railcheck.inventory.model import Inventory, Node
 
 WIND_DOWN_S = 5
-SIGNAL_POLL_S = 0.2
+SIGNAL_POLL_S = 1
 """The kernel may hand Ctrl-C to a worker. Python then acts on it only when the main thread wakes."""
 OUTPUTS_AT_THE_LIMIT = 4
 """A node's output in all may be this many times the limit for one command."""

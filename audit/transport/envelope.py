@@ -34,6 +34,8 @@ rc_descendants() {
 """
 
 # `wait` on the timer tells the three endings apart: 0 time is up, 143 the controller left, 137 finished.
+# The script gets a shell of its own, since forks cost more in a subshell of this one, and through a pipe,
+# since anyone can read arguments.
 # The family is frozen and listed until the list stays the same, so that no new child slips out.
 _ENVELOPE = r"""{title}
 {{
@@ -43,7 +45,7 @@ sleep {seconds} >/dev/null 2>&1 9<&- & rc_timer=$!
 {tether}
 {{
   printf '%s\n' {token}-err-begin >&2; printf '%s\n' {token}-out-begin
-  (eval {script})
+  printf '%s\n' {script} | "$0" -s
   printf '%s\n' "{token}-out-end $?"; printf '%s\n' {token}-err-end >&2
   kill -9 $rc_timer
   printf '%{padding}s' ''
@@ -80,7 +82,7 @@ def wrap(script: str, token: str, timeout_s: float, tethered: bool, padding_byte
         token=token,
         listings="- " * MAX_LISTINGS,
         padding=padding_bytes or "",
-        script=shlex.quote(script),
+        script=shlex.quote(f"{{ :\n{script}\n}} </dev/null"),
     ).encode(errors="replace")
 
 

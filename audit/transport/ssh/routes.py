@@ -109,6 +109,9 @@ class Client(paramiko.Transport):
                 self._closed_channels.add(channel)
             super()._send_message(data)  # type: ignore[misc]
 
+    def _log(self, *message: object) -> None:
+        """Nobody reads it."""
+
     def _parse_debug(self, message: paramiko.Message) -> None:
         """Paramiko would escape it byte by byte, for a log that nobody reads."""
 
