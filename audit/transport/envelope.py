@@ -44,10 +44,11 @@ exec 9<&0 </dev/null
 sleep {seconds} >/dev/null 2>&1 9<&- & rc_timer=$!
 {tether}
 {{
+  trap 'kill -9 $rc_timer; exit' PIPE
   printf '%s\n' {token}-err-begin >&2; printf '%s\n' {token}-out-begin
   printf '%s\n' {script} | "$0" -s
   printf '%s\n' "{token}-out-end $?"; printf '%s\n' {token}-err-end >&2
-  kill -9 $rc_timer
+  trap - PIPE; kill -9 $rc_timer
   printf '%{padding}s' ''
 }} 9<&- & rc_job=$!
 exec >/dev/null 2>&1

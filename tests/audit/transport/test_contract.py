@@ -128,6 +128,20 @@ def test_a_child_born_while_its_family_is_listed_is_stopped_too(tmp_path, mark):
     assert_nothing_left(mark)
 
 
+@pytest.mark.parametrize("lines_read", [0, 1])
+def test_an_untethered_script_that_nobody_hears_leaves_no_timer(mark, lines_read):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(["sh", "-s"], env=os.environ | {"MARK": mark}, **pipes) as node:
+        if not lines_read:
+            node.stdout.close()
+        node.stdin.write(wrap("sleep 0.5", "token", 30, tethered=False))
+        node.stdin.close()
+        if lines_read:
+            node.stdout.readline()
+            node.stdout.close()
+        assert_nothing_left(mark)
+
+
 def test_a_script_that_arrives_in_part_does_not_run(tmp_path):
     payload = wrap(f"touch {tmp_path}/ran", "token", 60, tethered=False)
     for size in range(payload.index(b"/ran"), len(payload) - 2, 23):
